@@ -65,6 +65,11 @@ crate::layout! {
         pub next_fault_ns: u64,
         /// When the stacks taken at `mmap` so far will have been paid for.
         pub paid_at_ns: u64,
+        /// Its records since the ring last had room to spare.
+        pub crowding_records: u64,
+        /// Its own part of the losses: records of mappings or of its life, and all else.
+        pub lost_records: u64,
+        pub lost_samples: u64,
     }
 
     /// The state of a process whose stacks are sampled for `--profile`.

@@ -7,6 +7,7 @@ mod heap;
 mod record;
 mod scope;
 mod script;
+mod signal;
 mod tally;
 mod traffic;
 
@@ -15,6 +16,7 @@ pub use heap::*;
 pub use record::*;
 pub use scope::*;
 pub use script::*;
+pub use signal::*;
 pub use tally::*;
 pub use traffic::*;
 

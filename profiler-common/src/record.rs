@@ -17,28 +17,25 @@ pub mod record_kind {
     /// `Ending`.
     pub const EXITED: u32 = 5;
     /// `Ending`: it was chosen as the OOM victim.
-    pub const DOOMED: u32 = 6;
-    /// `Header`: the thread that its uprobes are tied to has ended.
-    pub const ANCHOR_LOST: u32 = 7;
-    /// `Header`: its heap probes have used up their budget.
-    pub const BUDGET_SPENT: u32 = 8;
+    pub const OOM_VICTIM: u32 = 6;
+    /// `CodeMapping`.
+    pub const MAPPED_CODE: u32 = 7;
     /// `Sample`, like all up to `IN_SYSCALL`.
-    pub const BLOCK: u32 = 9;
-    pub const FAULT: u32 = 10;
-    pub const MAPPED_ANONYMOUS: u32 = 11;
-    pub const MAPPED_FILE: u32 = 12;
-    pub const MAPPED_CODE: u32 = 13;
-    pub const UNMAPPED: u32 = 14;
-    pub const REMAPPED: u32 = 15;
-    pub const ON_CPU: u32 = 16;
+    pub const BLOCK: u32 = 8;
+    pub const FAULT: u32 = 9;
+    pub const MAPPED_ANONYMOUS: u32 = 10;
+    pub const MAPPED_FILE: u32 = 11;
+    pub const UNMAPPED: u32 = 12;
+    pub const REMAPPED: u32 = 13;
+    pub const ON_CPU: u32 = 14;
     /// `address` is its number, with bit 32 set in the 32-bit table. `length` is its weight.
-    pub const IN_SYSCALL: u32 = 17;
+    pub const IN_SYSCALL: u32 = 15;
     /// `Call`.
-    pub const CALL: u32 = 18;
+    pub const CALL: u32 = 16;
     /// `Payload`.
-    pub const PAYLOAD: u32 = 19;
+    pub const PAYLOAD: u32 = 17;
     /// `Payload`, with the name of a new object's class.
-    pub const OBJECT: u32 = 20;
+    pub const OBJECT: u32 = 18;
 }
 
 /// A stack is copied in chunks of this size, from the one that holds the stack pointer.
@@ -91,6 +88,17 @@ crate::layout! {
         pub wait_status: u64,
     }
 
+    /// Executable pages of a file. It names the file, since the process may end before `/proc` is read.
+    pub struct CodeMapping {
+        pub header: Header,
+        pub address: u64,
+        pub length: u64,
+        /// In the file, or `FIRST_SEGMENT`.
+        pub offset: u64,
+        pub inode: u64,
+        pub file_bytes: u64,
+    }
+
     /// Followed by a `ScriptStack` if it `has_script`, and then by `stack_bytes` of the thread's stack.
     pub struct Sample {
         pub header: Header,
@@ -108,4 +116,9 @@ crate::layout! {
         pub stack_bytes: u64,
         pub has_script: u64,
     }
+}
+
+impl CodeMapping {
+    /// The offset of a program's first segment of code, which `exec` does not note.
+    pub const FIRST_SEGMENT: u64 = u64::MAX;
 }

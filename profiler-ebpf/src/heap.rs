@@ -8,14 +8,15 @@ use aya_ebpf::macros::{map, uprobe, uretprobe};
 use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use profiler_common::{
-    Block, BlockKey, Cookie, HeapPlan, Loss, Sample, action, record_kind, sample_gap, tally_kind,
+    Block, BlockKey, Cookie, HeapPlan, Loss, Sample, action, record_kind, sample_gap, signal_kind,
+    tally_kind,
 };
 
 use crate::config::{config, count_loss, element, entry, now_ns, sparse_map};
 use crate::process::Thread;
 use crate::walk::read;
 use crate::x86_64::{self, Current, Registers, WORD_BYTES};
-use crate::{atomic, ring, stack, tally, traffic};
+use crate::{atomic, gaps, signals, stack, tally, traffic};
 
 /// A thread gathers this much cost before it touches the budget that all threads share.
 const BILLING_STEP_NS: u64 = 20_000;
@@ -85,6 +86,11 @@ impl HeapState {
 #[inline(always)]
 pub fn anchor_of(process: u32) -> Option<u32> {
     entry(&HEAP_PLANS, &process).map(|plan| plan.anchor)
+}
+
+#[inline(always)]
+pub fn is_on_budget(process: u32) -> bool {
+    entry(&HEAP_PLANS, &process).is_some_and(|plan| plan.stretch != 0)
 }
 
 #[uprobe]
@@ -306,6 +312,7 @@ fn keep(key: &BlockKey, block: &Block) -> bool {
     let kept = BLOCKS.insert(key, block, 0).is_ok();
     if !kept {
         count_loss(Loss::BlockMap);
+        gaps::note_lost_sample(key.process);
     }
     kept
 }
@@ -326,6 +333,8 @@ fn count(thread: &mut Thread, plan: &mut HeapPlan, kind: u8, calls: u64, bytes: 
         atomic::add(&mut tally.count, calls);
         atomic::add(&mut tally.gained, bytes);
         atomic::add(&mut tally.total_ns, cost_ns);
+    } else {
+        gaps::note_lost_sample(thread.process);
     }
     if !due || plan.stretch == 0 {
         return;
@@ -342,7 +351,7 @@ fn count(thread: &mut Thread, plan: &mut HeapPlan, kind: u8, calls: u64, bytes: 
     if paid_at_ns > now_ns + plan.credit_ns && atomic::add(&mut plan.spent, 1).is_multiple_of(1024)
     {
         // It is said again now and then, in case the ring had no room.
-        ring::send(&thread.header(record_kind::BUDGET_SPENT));
+        signals::send(signal_kind::BUDGET_SPENT, thread.process, 0);
     }
 }
 

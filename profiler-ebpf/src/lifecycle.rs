@@ -8,12 +8,14 @@ use aya_ebpf::macros::{btf_tracepoint, map, raw_tracepoint};
 use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 use aya_log_ebpf::debug;
-use profiler_common::{COMM_BYTES, Comm, Ending, Identity, Loss, Seed, record_kind, role};
+use profiler_common::{
+    COMM_BYTES, Comm, Ending, Identity, Loss, Seed, record_kind, role, signal_kind,
+};
 
 use crate::config::{count_loss, element, entry, sparse_map};
 use crate::process::{PROCESSES, Process, Thread, set_followed};
 use crate::task::Task;
-use crate::{atomic, cgroups, heap, ring};
+use crate::{atomic, cgroups, heap, mappings, ring, signals};
 
 /// By PID in memtide's namespace: what the next pass of `seed` is to do.
 #[map]
@@ -68,6 +70,10 @@ fn process_fork(context: BtfTracePointContext) {
     {
         process.targets = targets;
         set_followed(child.tgid(), true);
+        if heap::is_on_budget(parent_number) {
+            process.probed_parent = parent_number.into();
+            signals::send(signal_kind::CHILD_FORKED, parent_number, process.number);
+        }
         announce(child, process, record_kind::FORKED, parent_number);
         if child.default_cgroup() != parent.default_cgroup() {
             announce(child, process, record_kind::MOVED, 0);
@@ -97,6 +103,7 @@ fn process_exec(context: BtfTracePointContext) {
     let task = Task(context.arg(0));
     let tgid = task.tgid();
     let Some(process) = entry(&PROCESSES, &tgid) else { return };
+    leave_probed_parent(process);
     process.image += 1;
     process.brk = task.memory().brk();
     process.inherited_peak_pages = task.lifetime_peak_pages();
@@ -114,6 +121,7 @@ fn process_exec(context: BtfTracePointContext) {
     process.role = role::FOLLOWED;
     set_followed(tgid, true);
     announce(task, process, record_kind::EXECUTED, 0);
+    mappings::report_program(process, task.memory());
 }
 
 /// Fires for each thread.
@@ -131,9 +139,9 @@ fn process_exit(context: BtfTracePointContext) {
     atomic::add(&mut process.usage.runtime_ns, used.runtime_ns);
 
     if !task.process_is_alive() {
-        bury(task);
+        report_exit(task);
     } else if heap::anchor_of(process.number).is_some_and(|anchor| anchor == task.visible_id()) {
-        ring::send(&process.header(record_kind::ANCHOR_LOST));
+        signals::send(signal_kind::ANCHOR_LOST, process.number, 0);
     }
 }
 
@@ -148,11 +156,19 @@ fn mark_victim(context: RawTracePointContext) {
         tid = Task(victim).tgid();
     }
     ending.header = match (entry(&PROCESSES, &tid), Thread::find(tid)) {
-        (Some(process), _) => process.header(record_kind::DOOMED),
-        (None, Some(thread)) => thread.header(record_kind::DOOMED),
+        (Some(process), _) => process.header(record_kind::OOM_VICTIM),
+        (None, Some(thread)) => thread.header(record_kind::OOM_VICTIM),
         (None, None) => return,
     };
-    ring::send(&ending);
+    ring::send(&ending, ending.header.process);
+}
+
+#[inline(always)]
+fn leave_probed_parent(process: &mut Process) {
+    let parent = core::mem::take(&mut process.probed_parent) as u32;
+    if parent != 0 {
+        signals::send(signal_kind::CHILD_LEFT, parent, process.number);
+    }
 }
 
 #[inline(always)]
@@ -177,7 +193,7 @@ pub fn retarget(task: Task, seed: &Seed) {
     set_followed(tgid, after != 0 && process.role == role::FOLLOWED);
     match (before, after) {
         (0, 0) => {}
-        (_, 0) => ring::send(&process.header(record_kind::LEFT)),
+        (_, 0) => ring::send(&process.header(record_kind::LEFT), process.number),
         (0, _) => {
             process.brk = task.memory().brk();
             announce(task, process, record_kind::JOINED, 0);
@@ -186,7 +202,7 @@ pub fn retarget(task: Task, seed: &Seed) {
     }
     // Its last thread may have passed the exit probe before it was admitted.
     if !task.process_is_alive() {
-        bury(task);
+        report_exit(task);
     }
 }
 
@@ -203,6 +219,7 @@ fn admit(task: Task, role: u32) -> bool {
         image: 0,
         pid,
         role,
+        probed_parent: 0,
         targets: 0,
         threads_seen: 0,
         brk: task.memory().brk(),
@@ -220,21 +237,23 @@ fn admit(task: Task, role: u32) -> bool {
 #[inline(never)]
 fn announce(task: Task, process: &Process, kind: u32, parent: u32) {
     let leader = task.leader();
-    ring::send(&Identity {
+    let identity = Identity {
         header: process.header(kind),
         targets: process.targets,
         start_boottime_ns: leader.start_boottime_ns(),
         comm: leader.comm(),
         parent,
         unused: 0,
-    });
+    };
+    ring::send(&identity, process.number);
     debug!(core::ptr::null::<c_void>(), "pid {} has targets {:x}", process.pid, process.targets);
 }
 
 #[inline(never)]
-fn bury(task: Task) {
+fn report_exit(task: Task) {
     let tgid = task.tgid();
     let Some(process) = entry(&PROCESSES, &tgid) else { return };
+    leave_probed_parent(process);
     let mut ending = Ending::ZERO;
     ending.header = process.header(record_kind::EXITED);
     ending.usage = process.usage;
@@ -254,6 +273,6 @@ fn bury(task: Task) {
     if lifetime_peak_pages > inherited_peak_pages {
         ending.peak_pages = ending.peak_pages.max(lifetime_peak_pages);
     }
-    ring::send(&ending);
+    ring::send(&ending, ending.header.process);
     debug!(core::ptr::null::<c_void>(), "pid {} has ended", ending.header.pid);
 }

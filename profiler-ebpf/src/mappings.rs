@@ -2,10 +2,11 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
-use profiler_common::{Sample, SuspectPlan, Tally, record_kind};
+use profiler_common::{CodeMapping, Sample, SuspectPlan, Tally, record_kind};
 
 use crate::config::{entry, sparse_map};
-use crate::process::{PROCESSES, Thread};
+use crate::process::{PROCESSES, Process, Thread};
+use crate::task::{self, Memory, Task};
 use crate::x86_64::{Current, PAGE_BYTES, Special};
 use crate::{atomic, ring, stack};
 
@@ -81,8 +82,7 @@ fn report(thread: &Thread, sample: &mut Sample) {
     let kind = sample.header.kind;
     sample.header = thread.header(kind);
     if kind == record_kind::MAPPED_CODE {
-        // The daemon must open the file while the process still has it.
-        return ring::send(sample);
+        return report_library(sample);
     }
     let wants_stack = kind == record_kind::MAPPED_ANONYMOUS || kind == record_kind::REMAPPED;
     let now_ns = sample.header.time_ns;
@@ -92,7 +92,31 @@ fn report(thread: &Thread, sample: &mut Sample) {
             return;
         }
     }
-    ring::send_quietly(sample);
+    ring::send_quietly(sample, plan);
+}
+
+/// Wakes the daemon, which must open a file that is new to it while the process still has it.
+#[inline(never)]
+fn report_library(&Sample { header, address, length, .. }: &Sample) {
+    let current = Current::get();
+    let (descriptor, offset) = current.user_registers().mapped_file();
+    let file = if current.in_32_bit_syscall() { 0 } else { Task::current().file(descriptor) };
+    let (inode, file_bytes) = task::identify(file);
+    ring::send(&CodeMapping { header, address, length, offset, inode, file_bytes }, header.process);
+}
+
+/// For a process that has just called `exec`, which maps its program with no syscall.
+#[inline(never)]
+pub fn report_program(process: &Process, memory: Memory) {
+    if entry(&SUSPECTS, &process.number).is_some() {
+        let (file, address, end) = memory.program();
+        let (inode, file_bytes) = task::identify(file);
+        let (header, length) =
+            (process.header(record_kind::MAPPED_CODE), end.wrapping_sub(address));
+        let offset = CodeMapping::FIRST_SEGMENT;
+        let mapping = CodeMapping { header, address, length, offset, inode, file_bytes };
+        ring::send(&mapping, process.number);
+    }
 }
 
 #[inline(always)]

@@ -5,11 +5,11 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap};
 use profiler_common::{Header, LANES, Loss, TallyKey, Usage};
 
-use crate::atomic;
 use crate::config::{config, count_loss, element, entry, now_ns, sparse_map};
 use crate::heap::HeapState;
 use crate::traffic::TrafficState;
 use crate::x86_64::Current;
+use crate::{atomic, gaps};
 
 const PID_LIMIT: u32 = 1 << 22;
 
@@ -43,6 +43,8 @@ pub struct Process {
     /// In memtide's namespace.
     pub pid: u32,
     pub role: u32,
+    /// The number of the parent whose breakpoints it has inherited, or zero.
+    pub probed_parent: u64,
     pub targets: u64,
     pub threads_seen: u64,
     pub brk: u64,
@@ -108,6 +110,7 @@ impl Thread {
         }
         let Some(thread) = Self::find(tid) else {
             count_loss(Loss::ThreadMap);
+            gaps::note_lost_sample(process.number);
             return None;
         };
         (thread.process, thread.tid) = (process.number, tid);

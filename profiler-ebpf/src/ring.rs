@@ -1,4 +1,4 @@
-//! The one ring buffer to the daemon. One ring keeps a process's records in order.
+//! The ring buffer of records. One ring keeps a process's records in order.
 
 use core::mem::MaybeUninit;
 
@@ -8,23 +8,32 @@ use aya_ebpf::helpers::generated::{
 };
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
-use profiler_common::{Loss, Sample};
+use profiler_common::{Loss, Sample, SuspectPlan};
 
 use crate::config::{config, count_loss};
+use crate::gaps;
+
+/// One process's share of the last quarter of the ring: an eighth of it.
+const MAX_CROWDING_RECORDS: u64 = 2048;
 
 #[map]
 static RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
 
-/// Sends a record that the daemon should act on at once.
+/// Sends a record of `process` that the daemon should act on at once.
 #[inline(always)]
-pub fn send<T>(record: &T) {
-    output(record, BPF_RB_FORCE_WAKEUP.into());
+pub fn send<T>(record: &T, process: u32) {
+    output(record, process, BPF_RB_FORCE_WAKEUP.into());
 }
 
-/// Sends a sample with no stack.
+/// Sends a sample with no stack. A process that floods the ring loses its own before any other's.
 #[inline(always)]
-pub fn send_quietly(sample: &Sample) {
-    output(sample, wakeup(backlog()));
+pub fn send_quietly(sample: &Sample, plan: &mut SuspectPlan) {
+    let backlog = backlog();
+    plan.crowding_records = if has_room(backlog) { 0 } else { plan.crowding_records + 1 };
+    if plan.crowding_records > MAX_CROWDING_RECORDS {
+        return lose(sample.header.process);
+    }
+    output(sample, sample.header.process, wakeup(backlog));
 }
 
 /// Sends a record that must not crowd out those of processes and mappings.
@@ -83,10 +92,16 @@ fn has_room(backlog: u64) -> bool {
 }
 
 #[inline(always)]
-fn output<T>(record: &T, flags: u64) {
+fn output<T>(record: &T, process: u32, flags: u64) {
     if RECORDS.output::<T>(record, flags).is_err() {
-        count_loss(Loss::Record);
+        lose(process);
     }
+}
+
+#[inline(always)]
+fn lose(process: u32) {
+    count_loss(Loss::Record);
+    gaps::note_lost_record(process);
 }
 
 #[inline(always)]

@@ -8,10 +8,10 @@ use profiler_common::{Loss, STACK_CHUNK_BYTES, Sample, ScriptStack};
 
 use crate::config::count_loss;
 use crate::process::Thread;
-use crate::ring;
 use crate::script::{self, Scratch};
 use crate::task::Task;
 use crate::x86_64::{self, Current};
+use crate::{gaps, ring};
 
 type Chunk = [u8; STACK_CHUNK_BYTES as usize];
 
@@ -29,7 +29,11 @@ pub fn send_from_here(sample: &mut Sample, thread: &Thread) -> bool {
 /// Sends a sample that has its registers already.
 #[inline(always)]
 pub fn send(sample: &Sample) -> bool {
-    copy_stack(sample) != 0
+    let sent = copy_stack(sample) != 0;
+    if !sent {
+        gaps::note_lost_sample(sample.header.process);
+    }
+    sent
 }
 
 /// Exported, because the verifier checks a global function once, and any other at each call.

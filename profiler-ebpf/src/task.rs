@@ -149,17 +149,22 @@ impl Task {
         meter.disk_written_bytes = optional(config!(offsets.task_write_bytes));
     }
 
-    /// The inode number of the stream socket that a descriptor is for, or 0.
-    #[inline(never)]
-    pub fn stream_socket(self, descriptor: u64) -> u64 {
+    /// The `file` that a descriptor is for, or 0.
+    #[inline(always)]
+    pub fn file(self, descriptor: u64) -> u64 {
         let files = field(self.0, config!(offsets.task_files));
         let (table, descriptor): (u64, _) =
             (field(files, config!(offsets.files_table)), descriptor as u32);
         if descriptor >= field(table, config!(offsets.table_size)) {
             return 0;
         }
-        let file =
-            field(field::<u64>(table, config!(offsets.table_files)) + u64::from(descriptor) * 8, 0);
+        field(field::<u64>(table, config!(offsets.table_files)) + u64::from(descriptor) * 8, 0)
+    }
+
+    /// The inode number of the stream socket that a descriptor is for, or 0.
+    #[inline(never)]
+    pub fn stream_socket(self, descriptor: u64) -> u64 {
+        let file = self.file(descriptor);
         let inode = field(file, config!(offsets.file_inode));
         let socket = field(file, config!(offsets.file_private));
         let is_stream = field::<u16>(inode, config!(offsets.inode_mode)) & S_IFMT == S_IFSOCK
@@ -181,6 +186,13 @@ impl Task {
     }
 }
 
+/// The inode number and the size of a `file`.
+#[inline(always)]
+pub fn identify(file: u64) -> (u64, u64) {
+    let inode = field(file, config!(offsets.file_inode));
+    (field(inode, config!(offsets.inode_number)), field(inode, config!(offsets.inode_size)))
+}
+
 /// An `mm_struct`. Null for a thread that has dropped its address space: then all reads give 0.
 #[derive(Clone, Copy)]
 pub struct Memory(pub u64);
@@ -193,6 +205,16 @@ impl Memory {
     #[inline(always)]
     pub fn brk(self) -> u64 {
         field(self.0, config!(offsets.mm_brk))
+    }
+
+    /// The program's `file`, and where its code begins and ends.
+    #[inline(always)]
+    pub fn program(self) -> (u64, u64, u64) {
+        (
+            field(self.0, config!(offsets.mm_exe_file)),
+            field(self.0, config!(offsets.mm_start_code)),
+            field(self.0, config!(offsets.mm_end_code)),
+        )
     }
 
     #[inline(always)]

@@ -74,7 +74,7 @@ macro_rules! registers {
 
 impl Registers {
     registers!(ip = rip, sp = rsp, bp = rbp, result = rax, syscall = orig_rax);
-    registers!(bx = rbx, cx = rcx, dx = rdx, si = rsi, di = rdi, r10 = r10);
+    registers!(bx = rbx, cx = rcx, dx = rdx, si = rsi, di = rdi, r8 = r8, r9 = r9, r10 = r10);
 
     /// The register at an index into `pt_regs`.
     #[inline(always)]
@@ -86,6 +86,12 @@ impl Registers {
     #[inline(always)]
     pub fn first_argument(self) -> u64 {
         self.di()
+    }
+
+    /// The descriptor and the offset that a 64-bit `mmap` was given.
+    #[inline(always)]
+    pub fn mapped_file(self) -> (u64, u64) {
+        (self.r8(), self.r9())
     }
 
     /// The first four arguments of a syscall.

@@ -2,7 +2,10 @@
 
 mod analysis;
 mod cli;
+mod collect;
+mod control;
 mod daemon;
+mod detect;
 mod event;
 mod host;
 mod inspect;

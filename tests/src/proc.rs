@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 #[track_caller]
 pub fn read(pid: u32, file: &str) -> String {
@@ -38,10 +37,6 @@ pub fn children(pid: u32) -> Vec<u32> {
 #[track_caller]
 pub fn descriptors(pid: u32) -> fs::ReadDir {
     fs::read_dir(format!("/proc/{pid}/fd")).unwrap()
-}
-
-pub fn has_open(pid: u32, path: &Path) -> bool {
-    descriptors(pid).flatten().any(|it| fs::read_link(it.path()).is_ok_and(|open| open == path))
 }
 
 /// Waits until its main thread is blocked in the syscall with this number.

@@ -3,7 +3,10 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::rc::Rc;
 
+use crate::event::{self, Profile, ProfileSource};
+use crate::model::frame::{Frame, NamedStack};
 use crate::model::ids::SiteId;
 
 /// A syscall's name, or `None` for time on a CPU.
@@ -37,9 +40,37 @@ impl ProfileLog {
         self.0.keys().filter_map(|(_, site)| *site)
     }
 
+    /// Leaves the process and the interval for the caller to fill in.
+    pub fn report(&mut self, stack_of: impl Fn(SiteId) -> Option<Rc<NamedStack>>) -> Vec<Profile> {
+        let line = |frame: &Frame| Frame {
+            offset: if frame.function.is_some() { 0 } else { frame.offset },
+            ..frame.clone()
+        };
+        let lines = |site| stack_of(site).map(|it| it.frames.iter().map(line).collect::<Vec<_>>());
+        let describe = |(syscall, site, share): (Activity, Option<SiteId>, Share)| {
+            let stack = site.and_then(&stack_of);
+            Profile {
+                source: if syscall.is_some() {
+                    ProfileSource::Syscalls
+                } else {
+                    ProfileSource::Cpu
+                },
+                samples: share.samples,
+                estimated_ns: syscall.is_none().then_some(share.weight),
+                estimated_calls: syscall.is_some().then_some(share.weight),
+                syscall: syscall.map(String::from),
+                location: stack.as_ref().map(|stack| stack.location.clone()),
+                stack: stack.as_deref().map(event::Frame::list).unwrap_or_default(),
+                truncated: stack.is_some_and(|stack| stack.truncated),
+                ..Profile::default()
+            }
+        };
+        self.take(lines).into_iter().map(describe).collect()
+    }
+
     /// The heaviest first, with one site for all that have the same `lines`: samples fall on many
     /// instructions of a line.
-    pub fn take<K: Eq + Hash>(
+    fn take<K: Eq + Hash>(
         &mut self,
         lines: impl Fn(SiteId) -> K,
     ) -> Vec<(Activity, Option<SiteId>, Share)> {

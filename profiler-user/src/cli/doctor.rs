@@ -7,7 +7,8 @@ use anyhow::Result;
 use clap::Args;
 
 use super::options::{Mode, Options, TargetArgs};
-use crate::daemon::{HeapRig, load_kernel, preflight, return_probes_are_safe};
+use crate::control::PricedUprobes;
+use crate::daemon::preflight;
 use crate::host::{cgroup, process};
 use crate::model::failure::Failure;
 use crate::model::ids::Pid;
@@ -73,21 +74,21 @@ impl Doctor {
 /// Loads the probes as `watch` would, with no target for them to follow.
 fn probes() -> Result<Findings> {
     let settings = Options::default().resolve(&TargetArgs::default(), Mode::Run)?.settings;
-    let kernel = match load_kernel(&settings) {
+    let kernel = match preflight::load_kernel(&settings) {
         Ok(kernel) => kernel,
         Err(failure) => return Ok(vec![("probes", Finding::Broken(failure))]),
     };
-    let uprobes = match HeapRig::load(&kernel, &settings) {
+    let uprobes = match PricedUprobes::load(&kernel.uprobe_loader(), None) {
         Err(error) => limited(
             format!("{error:#}"),
             "heap probes need CONFIG_UPROBE_EVENTS=y and CAP_SYS_ADMIN",
         ),
-        Ok(HeapRig { uprobes, prices: Prices { emulated, stepped, on_return } }) => {
+        Ok(PricedUprobes { uprobes, prices: Prices { emulated, stepped, on_return } }) => {
             let cost = format!(
                 "a hit costs {emulated:.1?} placed, {stepped:.1?} single-stepped, {on_return:.1?} on return"
             );
             match uprobes.kind() {
-                _ if !return_probes_are_safe(Pid(std::process::id())) => limited(
+                _ if !process::return_probes_are_safe(Pid(std::process::id())) => limited(
                     format!(
                         "return probes could kill a target under seccomp, so slower probes stand in; {cost}"
                     ),
@@ -154,7 +155,7 @@ fn examine(pid: Pid) -> Findings {
         names.collect::<Vec<_>>().join(", ")
     };
 
-    let comm = process::glance(pid).map(|glance| glance.comm).unwrap_or_default();
+    let comm = process::stat(pid).map(|stat| stat.comm).unwrap_or_default();
     let mut findings =
         vec![("process", Finding::Works(format!("pid {pid}, {}", comm.escape_debug())))];
     for module in &modules {

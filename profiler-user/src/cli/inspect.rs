@@ -14,7 +14,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
 use super::options::{Mode, Options, Resolved, TargetArgs, values};
-use crate::daemon::{Daemon, Emitter, preflight};
+use crate::daemon::{Daemon, Emitter, Inspection, preflight};
 use crate::host::process;
 use crate::inspect::{self, Census, Findings, Limits};
 use crate::model::failure::Failure;
@@ -104,12 +104,12 @@ async fn inspect(
     let before = census.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     let mut stops = Stops([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
     daemon.begin(None)?;
-    let (before, subject) = (before?, daemon.subject(pid)?);
+    let (before, inspection) = (before?, Inspection::begin(daemon, pid)?);
     daemon.run_until(wait(duration, &mut stops)).await?.transpose()?;
 
     // The daemon goes on meanwhile, to learn which blocks are freed.
     let ((thread, sites), interval, progress) =
-        (daemon.sites(subject)?, began.elapsed(), reading("finding holders")?);
+        (inspection.sites(daemon)?, began.elapsed(), reading("finding holders")?);
     let ((ask, asked), (answer, answered), (end, ended)) =
         (oneshot::channel(), mpsc::channel(), oneshot::channel());
     let still_live =
@@ -118,11 +118,11 @@ async fn inspect(
         end.send(Findings::gather(thread, &before, sites, still_live, limits, progress)).is_ok()
     });
     stops.unless_stopped(daemon.run_until(asked)).await?;
-    let _ = answer.send(daemon.live_blocks(subject)?);
+    let _ = answer.send(inspection.live_blocks(daemon)?);
     let findings = stops
         .unless_stopped(async { ended.await.context("the reading of the heap broke off")? })
         .await?;
-    daemon.publish(subject, findings, interval)
+    inspection.publish(daemon, findings, interval)
 }
 
 struct Stops([Signal; 2]);

@@ -5,6 +5,7 @@ mod inspect;
 mod manual;
 mod options;
 mod reference;
+mod replay;
 mod report;
 mod run;
 mod top;
@@ -45,6 +46,8 @@ enum Command {
     Report(Box<report::Args>),
     /// Read a running process's heap: which types pile up, and who holds them
     Inspect(Box<inspect::Args>),
+    /// Judge recorded evidence again, and print its `leak` events. Needs no root
+    Replay(replay::Replay),
     /// Check what works on this host or process, and how to fix the rest
     Doctor(doctor::Doctor),
     /// Print the JSON Schema of the events
@@ -88,6 +91,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Top(args) => top::execute(*args)?,
         Command::Report(args) => report::execute(*args)?,
         Command::Inspect(args) => inspect::execute(&args)?,
+        Command::Replay(replay) => replay.execute()?,
         Command::Completions { shell } => manual::completions(shell)?,
         Command::ManPages { folder } => manual::man_pages(&folder)?,
         Command::Reference { folder } => reference::write(&folder)?,

@@ -8,6 +8,7 @@ use crate::event::{Body, Event, Notice, Process, Stamper, Start};
 use crate::host::system;
 use crate::model::ids::Moment;
 use crate::model::text::clip;
+use crate::recording::evidence::{Origin, Stamp};
 use crate::sink::Outputs;
 
 const MAX_NOTICE_BYTES: usize = 2000;
@@ -23,7 +24,7 @@ pub struct Emitter {
     /// The events of one report share a time, by which readers group them.
     time: Timestamp,
     /// One instant on both clocks.
-    origin: (Moment, Timestamp),
+    epoch: (Moment, Timestamp),
 }
 
 impl Emitter {
@@ -36,7 +37,7 @@ impl Emitter {
             observer: None,
             early: Some(Vec::new()),
             time,
-            origin: (Moment::now(), time),
+            epoch: (Moment::now(), time),
         }
     }
 
@@ -55,8 +56,17 @@ impl Emitter {
         self.time = whole_microseconds(Timestamp::now());
     }
 
+    pub(super) fn origin(&self) -> Origin {
+        Origin { host: self.stamper.host.clone(), run: self.stamper.run.clone() }
+    }
+
+    /// What the next event will have in its envelope.
+    pub(super) fn next_stamp(&self) -> Stamp {
+        Stamp { time: self.time, seq: self.stamper.next_seq }
+    }
+
     pub(super) fn wall_time(&self, moment: Moment) -> Timestamp {
-        whole_microseconds(self.origin.1 + (moment - self.origin.0))
+        whole_microseconds(self.epoch.1 + (moment - self.epoch.0))
     }
 
     pub(super) fn emit(&mut self, body: Body) {
@@ -72,7 +82,6 @@ impl Emitter {
     }
 
     pub(super) fn notice(&mut self, process: Option<&Process>, code: &str, message: &str) {
-        self.read_clock();
         let (code, message) = (code.to_owned(), clip(message, MAX_NOTICE_BYTES));
         self.emit(Body::Notice(Notice { process: process.cloned(), code, message }));
     }

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
-
-use super::Daemon;
-use crate::event::{Body, Health};
+use crate::event::Health;
 use crate::host::process;
 use crate::model::ids::{Moment, Pid, nanos};
 use crate::model::reading::{Losses, Usage};
+
+const LEAST_NOTICE_GAP: Duration = Duration::from_secs(60);
 
 /// What one process's heap probes did in an interval.
 pub struct Charge {
@@ -44,6 +43,57 @@ impl Monitor {
         self.probe_cost_ns += charge.probe_cost_ns;
         self.probed_processes += u64::from(charge.was_probed);
     }
+
+    /// Takes in the running totals. Returns the code and the message of each notice that is due.
+    pub fn note_losses(
+        &mut self,
+        now: Moment,
+        losses: Losses,
+        window: Duration,
+    ) -> Vec<(&'static str, &'static str)> {
+        let before = std::mem::replace(&mut self.losses, losses);
+        let full_map = if losses.blocks > before.blocks {
+            "the map of sampled blocks is full, so heap figures are too low: raise --max-blocks or --sample-bytes"
+        } else {
+            "a map of processes, threads or counters is full, so some go uncounted: raise --max-processes"
+        };
+        let lost = "the probes made records faster than memtide could take them, so some memory has no stack: raise --sample-bytes";
+        let news = [
+            (losses.overflows() > before.overflows(), "map_full", full_map),
+            (losses.samples() > before.samples(), "samples_lost", lost),
+        ];
+        let mut notices = Vec::new();
+        for ((is_news, code, message), told_at) in news.into_iter().zip(&mut self.told_at) {
+            if is_news && told_at.is_none_or(|at| now - at >= window.max(LEAST_NOTICE_GAP)) {
+                *told_at = Some(now);
+                notices.push((code, message));
+            }
+        }
+        notices
+    }
+
+    /// Leaves the processes, the maps and the outputs for the caller to fill in.
+    pub fn report(&mut self, now: Moment) -> Health {
+        let (usage, own) = (own_usage(), Pid(std::process::id()));
+        let vitals = process::stat(own).and_then(|stat| process::vitals(own, &stat));
+        let interval_ns = nanos(now - self.reported_at);
+        let cost_percent =
+            100.0 * std::mem::take(&mut self.probe_cost_ns) as f64 / interval_ns.max(1) as f64;
+        let health = Health {
+            interval_ns,
+            rss_bytes: vitals.map(|vitals| vitals.sizes.resident()),
+            cpu_user_ns: Some(usage.user_ns.saturating_sub(self.reported_usage.user_ns)),
+            cpu_system_ns: Some(usage.system_ns.saturating_sub(self.reported_usage.system_ns)),
+            open_fds: vitals.and_then(|vitals| vitals.open_fds),
+            probe_cost_percent: (cost_percent * 1e3).round() / 1e3,
+            probed_processes: std::mem::take(&mut self.probed_processes),
+            lost_samples: self.losses.samples().saturating_sub(self.reported_losses.samples()),
+            map_overflows: self.losses.overflows().saturating_sub(self.reported_losses.overflows()),
+            ..Health::default()
+        };
+        (self.reported_at, self.reported_usage, self.reported_losses) = (now, usage, self.losses);
+        health
+    }
 }
 
 /// From `getrusage`, since `/proc` rounds to ticks.
@@ -56,79 +106,20 @@ fn own_usage() -> Usage {
     Usage { user_ns, system_ns, ..Usage::default() }
 }
 
-impl Daemon {
-    /// Tells of new losses, and makes up for those that can be made up for.
-    pub(super) fn watch_losses(&mut self) -> Result<()> {
-        let (now, losses) = (Moment::now(), self.tools.kernel.losses());
-        let before = std::mem::replace(&mut self.monitor.losses, losses);
-        if losses == before {
-            return Ok(());
-        }
-        if (losses.stacks, losses.blocks, losses.entries)
-            != (before.stacks, before.blocks, before.entries)
-        {
-            self.tools.last_loss = Some(now);
-        }
-        if losses.records > before.records {
-            self.roster
-                .values_mut()
-                .filter_map(|it| it.inquiry.as_mut())
-                .for_each(|it| it.distrust_records());
-            self.adopt_members()?;
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-        let full_map = if losses.blocks > before.blocks {
-            "the map of sampled blocks is full, so heap figures are too low: raise --max-blocks or --sample-bytes"
-        } else {
-            "a map of processes, threads or counters is full, so some go uncounted: raise --max-processes"
+    #[test]
+    fn every_loss_is_counted_and_the_user_is_told_once_a_minute() {
+        let mut monitor = Monitor::new(Moment(0));
+        let mut note = |second: u64| {
+            let losses = Losses { stacks: second, ..Losses::default() };
+            !monitor
+                .note_losses(Moment(second * 1_000_000_000), losses, Duration::from_secs(5))
+                .is_empty()
         };
-        let lost = "the probes made records faster than memtide could take them, so some memory has no stack: raise --sample-bytes";
-        let news = [
-            (losses.overflows() > before.overflows(), "map_full", full_map),
-            (losses.samples() > before.samples(), "samples_lost", lost),
-        ];
-        let quiet_time = self.tools.settings.window.max(Duration::from_secs(60));
-        for ((is_news, code, message), told_at) in news.into_iter().zip(&mut self.monitor.told_at) {
-            if is_news && told_at.is_none_or(|at| now - at >= quiet_time) {
-                *told_at = Some(now);
-                self.tools.emitter.notice(None, code, message);
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn report_health(&mut self) {
-        let (emitter, monitor) = (&mut self.tools.emitter, &mut self.monitor);
-        for notice in emitter.outputs.take_notices() {
-            emitter.emit(Body::Notice(notice));
-        }
-        let (now, usage, own) = (Moment::now(), own_usage(), Pid(std::process::id()));
-        let vitals = process::glance(own).and_then(|glance| process::vitals(own, &glance));
-        let interval_ns = nanos(now - monitor.reported_at);
-        let cost_percent =
-            100.0 * std::mem::take(&mut monitor.probe_cost_ns) as f64 / interval_ns.max(1) as f64;
-        let health = Health {
-            interval_ns,
-            rss_bytes: vitals.map(|vitals| vitals.sizes.resident()),
-            cpu_user_ns: Some(usage.user_ns.saturating_sub(monitor.reported_usage.user_ns)),
-            cpu_system_ns: Some(usage.system_ns.saturating_sub(monitor.reported_usage.system_ns)),
-            open_fds: vitals.and_then(|vitals| vitals.open_fds),
-            map_bytes: self.tools.kernel.map_bytes(),
-            probe_cost_percent: (cost_percent * 1e3).round() / 1e3,
-            processes: self.roster.len() as u64,
-            probed_processes: std::mem::take(&mut monitor.probed_processes),
-            lost_samples: monitor
-                .losses
-                .samples()
-                .saturating_sub(monitor.reported_losses.samples()),
-            map_overflows: monitor
-                .losses
-                .overflows()
-                .saturating_sub(monitor.reported_losses.overflows()),
-            dropped_events: emitter.outputs.take_dropped(),
-        };
-        (monitor.reported_at, monitor.reported_usage, monitor.reported_losses) =
-            (now, usage, monitor.losses);
-        emitter.emit(Body::Health(health));
+        assert_eq!((0..=130).filter(|&second| note(second)).collect::<Vec<_>>(), [1, 61, 121]);
+        assert_eq!([1, 2].map(|now| monitor.report(Moment(now)).lost_samples), [130, 0]);
     }
 }

@@ -1,77 +1,60 @@
-//! The loop that joins the probes, the analysis and the outputs.
+//! The loop that joins the collector, the detector, the control of probes and the outputs.
 //!
-//! Records are handled as they come. Every *pulse*, about thirty times a window, each process is
-//! read and judged. Every few pulses make an interval, and a report goes out.
+//! Records are handled as they come. In each *round*, about thirty times a window, every process is
+//! read and judged. Every few rounds make an interval, and a report goes out.
 
+mod cgroups;
 mod emitter;
-mod followed;
-pub mod foresight;
 mod health;
-mod heap_probes;
-mod inquiry;
 mod inspection;
-mod objects;
 pub mod preflight;
-mod pulse;
-mod records;
 mod reports;
-mod scripting;
-mod serving;
-mod steering;
-mod targeting;
-mod tools;
-mod verdicts;
+mod schedule;
 
-use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
 
+use self::cgroups::Cgroups;
 pub use self::emitter::Emitter;
-use self::followed::Followed;
 use self::health::Monitor;
-pub use self::heap_probes::return_probes_are_safe;
-use self::tools::Tools;
-pub use self::tools::{HeapRig, load_kernel};
-use crate::analysis::cgroup::CgroupLog;
+pub use self::inspection::Inspection;
+use self::schedule::Schedule;
+use crate::collect::{Collector, Followed, HeldCommand, NAMES_PATIENCE, Outbox};
+use crate::control::Control;
+use crate::detect::Detector;
+use crate::event::{Body, Health, Notice, Oom};
 use crate::host::system;
-use crate::model::ids::{Moment, ProcessId};
+use crate::model::ids::{Moment, ProcessId, nanos};
+use crate::model::observation::Observation;
 use crate::model::reading::Activity;
-use crate::model::settings::Settings;
-use crate::sink::systemd;
+use crate::model::settings::{HeapMode, Settings};
+use crate::recording::evidence::Recorder;
+use crate::sink::{OutputSettings, systemd};
 use crate::targets::Targets;
 
-const PULSES_PER_WINDOW: u32 = 30;
-/// The longest also keeps the probes' 32-bit buckets from wrapping, and systemd's watchdog fed.
-const PULSE_LIMITS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(10));
-/// Draining the counters takes a grace period, so processes that end together are reported together.
-const BURIAL_SPACING: Duration = Duration::from_millis(250);
-const MAX_UNBURIED: usize = 1000;
 /// SIGTERM promises the last report within a second.
-const LAST_NAMES_PATIENCE: Duration = Duration::from_millis(600);
-const NAMES_PATIENCE: Duration = Duration::from_secs(3);
+const LAST_PATIENCE: Duration = Duration::from_millis(600);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+/// After this many processes have ended in an interval, freed memory is worth giving back.
+const EXITS_WORTH_A_TRIM: usize = 50;
 
 pub struct Daemon {
-    tools: Tools,
-    targets: Targets,
-    roster: BTreeMap<ProcessId, Followed>,
-    /// Processes that have ended or left, and await their last report.
-    unburied: Vec<Followed>,
-    /// How many have had it since the last report.
-    buried: usize,
-    /// What the probes have counted since each process's last report.
-    activities: HashMap<ProcessId, Activity>,
-    cgroups: HashMap<String, CgroupLog>,
+    settings: Rc<Settings>,
+    collector: Collector,
+    detector: Detector,
+    control: Control,
+    emitter: Emitter,
+    recorder: Option<Recorder>,
+    cgroups: Cgroups,
     monitor: Monitor,
-    /// Whether the kernel's map of blocks may hold any.
-    has_blocks: bool,
-    next_pulse: Moment,
-    next_report: Moment,
-    next_chore: Option<Moment>,
-    drained_at: Moment,
+    schedule: Schedule,
     ends_at: Option<Moment>,
+    /// The processes that have had their last report in this interval.
+    exits: usize,
+    is_finishing: bool,
 }
 
 impl Daemon {
@@ -80,39 +63,49 @@ impl Daemon {
         let targets =
             Targets::resolve(settings.targets.iter().map(|target| &target.selector), None)?;
         system::raise_file_limit();
-        let tools = Tools::load(settings, emitter)?;
+        let kernel = preflight::load_kernel(&settings)?;
+        let recorder =
+            settings.evidence_file.as_deref().map(|it| Recorder::open(it, emitter.origin()));
+        let control = Control::start(&kernel, &settings)?;
+        let has_links = settings.ruby_objects && control.uprobes().is_some_and(|it| it.has_links());
         system::trim_heap();
-        let now = Moment::now();
+        let (settings, now) = (Rc::new(settings), Moment::now());
         Ok(Self {
-            tools,
-            targets,
-            roster: BTreeMap::new(),
-            unburied: Vec::new(),
-            buried: 0,
-            activities: HashMap::new(),
-            cgroups: HashMap::new(),
+            collector: Collector::new(kernel, targets, settings.clone(), has_links)?,
+            detector: Detector::default(),
+            control,
+            emitter,
+            recorder: recorder.transpose()?,
+            cgroups: Cgroups::default(),
             monitor: Monitor::new(now),
-            has_blocks: false,
-            next_pulse: now,
-            next_report: now,
-            next_chore: None,
-            drained_at: now,
+            schedule: Schedule::new(now, settings.interval, settings.window),
             ends_at: None,
+            exits: 0,
+            is_finishing: false,
+            settings,
         })
     }
 
+    /// Loads the heap probes ahead of their use. A failure is reported then.
+    pub fn warm_up(&self) {
+        if self.settings.targets.iter().any(|target| target.policy.heap == HeapMode::On) {
+            self.control.uprobes();
+        }
+    }
+
     /// Takes in the present targets, and sends `start` once their probes are live.
-    pub fn begin(&mut self, child: Option<foresight::Child>) -> Result<()> {
-        self.take_in_targets(child)?;
-        while self.roster.values().any(Followed::is_attaching) {
+    pub fn begin(&mut self, command: Option<HeldCommand>) -> Result<()> {
+        self.collector.begin(command)?;
+        self.adjust_probes()?;
+        while self.collector.roster.live.values().any(|followed| followed.heap.is_attaching()) {
             std::thread::sleep(Duration::from_millis(1));
-            self.handle_records();
+            self.collector.catch_up();
         }
         let now = Moment::now();
-        self.tools.emitter.start(reports::start(&self.tools.settings));
+        self.emitter.start(reports::start(&self.settings));
         systemd::ready();
-        self.ends_at = self.tools.settings.duration.map(|duration| now + duration);
-        (self.next_pulse, self.next_report) = (now, now + self.tools.settings.interval);
+        self.ends_at = self.settings.duration.map(|duration| now + duration);
+        self.schedule = Schedule::new(now, self.settings.interval, self.settings.window);
         self.step()
     }
 
@@ -120,13 +113,13 @@ impl Daemon {
     pub async fn run_until<T>(&mut self, interrupt: impl Future<Output = T>) -> Result<Option<T>> {
         let mut interrupt = pin!(interrupt);
         while !self.is_done() {
-            let wakes = [Some(self.next_pulse), self.next_chore, self.burial_time(), self.ends_at];
+            let wakes = [Some(self.schedule.next_round), self.collector.next_wake(), self.ends_at];
             let nap = wakes.into_iter().flatten().min().unwrap_or_default() - Moment::now();
             tokio::select! {
                 biased;
                 value = &mut interrupt => return Ok(Some(value)),
-                () = self.tools.emitter.outputs.closed() => break,
-                () = self.tools.kernel.arrival() => {}
+                () = self.emitter.outputs.closed() => break,
+                () = self.collector.kernel.inbox().arrival() => {}
                 () = tokio::time::sleep(nap) => {}
             }
             self.step()?;
@@ -137,61 +130,205 @@ impl Daemon {
     }
 
     fn is_done(&self) -> bool {
-        (self.targets.are_finite() && self.roster.is_empty())
+        (self.collector.targets.are_finite() && self.collector.roster.live.is_empty())
             || self.ends_at.is_some_and(|end| Moment::now() >= end)
     }
 
-    fn burial_time(&self) -> Option<Moment> {
-        match self.unburied.len() {
-            0 => None,
-            1..MAX_UNBURIED => Some(self.drained_at + BURIAL_SPACING),
-            _ => Some(self.drained_at),
-        }
-    }
-
     fn step(&mut self) -> Result<()> {
-        self.handle_records();
+        self.collector.catch_up();
         let now = Moment::now();
         if self.is_done() {
             return Ok(());
         }
-        if now >= self.next_pulse {
-            let interval = self.tools.settings.interval;
-            let pulse = pulse_length(&self.tools.settings);
-            let reports = now + pulse / 2 >= self.next_report;
-            self.pulse(reports.then_some(NAMES_PATIENCE.min(interval)))?;
-            self.next_pulse = next_after(self.next_pulse, pulse, Moment::now());
-            if reports {
-                self.next_report = next_after(self.next_report, interval, now + pulse / 2);
-            }
+        if now >= self.schedule.next_round {
+            let is_report = self.schedule.is_report(now);
+            self.round(is_report, self.schedule.patience(is_report))?;
+            self.schedule.advance(now, Moment::now());
             systemd::watchdog();
-        } else if self.burial_time().is_some_and(|time| now >= time) {
-            self.bury_the_ended(NAMES_PATIENCE)?;
         }
-        self.do_chores()
+        self.emitter.read_clock();
+        let closed = self.collector.take_closed(None)?;
+        self.report_last(closed);
+        self.adjust_probes()
     }
 
-    /// Sends the last report, with `health` last of all, and flushes the outputs.
+    fn adjust_probes(&mut self) -> Result<()> {
+        // The detector's wishes come first.
+        self.dispatch(Moment::now(), &[]);
+        self.collector.adjust_probes()?;
+        self.dispatch(Moment::now(), &[]);
+        Ok(())
+    }
+
+    fn round(&mut self, is_report: bool, patience: Duration) -> Result<()> {
+        let deadline = self.judge_all(is_report, patience)?;
+        if is_report {
+            let closed = self.collector.take_closed(Some(deadline))?;
+            self.report_last(closed);
+            self.end_report();
+        }
+        Ok(())
+    }
+
+    /// Reads, judges and perhaps reports each running process. Returns when its patience ends.
+    fn judge_all(&mut self, is_report: bool, patience: Duration) -> Result<Moment> {
+        let mut round = self.collector.begin_round(is_report, patience)?;
+        self.emitter.read_clock();
+        let (losses, window) = (self.collector.losses, self.settings.window);
+        for (code, message) in self.monitor.note_losses(round.now, losses, window) {
+            self.emitter.notice(None, code, message);
+        }
+        self.cgroups.read(round.now, &self.collector, &self.settings);
+        while let Some(ready) = self.collector.next_ready(&mut round) {
+            self.dispatch(round.now, if is_report { &ready } else { &[] });
+        }
+        Ok(round.deadline)
+    }
+
+    /// Hands on all that the collector has. The reports of `to_report` come before any finding.
+    fn dispatch(&mut self, now: Moment, to_report: &[ProcessId]) {
+        let Outbox { observations, orders, notices, oom_victims } =
+            std::mem::take(&mut self.collector.out);
+        orders.into_iter().for_each(|(process, order)| self.control.order(process, order));
+        for Notice { process, code, message } in notices {
+            self.emitter.notice(process.as_ref(), &code, &message);
+        }
+        for (id, process, sizes) in oom_victims {
+            // Its sites are as of the last round: by the time of a fresh reading, its memory is gone.
+            let sites = self.detector.history(id).map(|it| it.largest_sites()).unwrap_or_default();
+            self.emitter.emit(Body::Oom(Oom {
+                process,
+                rss_bytes: sizes.map(|it| it.resident()),
+                sites,
+            }));
+        }
+
+        let outcome = self.detector.step(now, &observations);
+        for &id in to_report {
+            let activity = self.collector.take_activity(id);
+            if let Some(followed) = self.collector.roster.live.get_mut(&id) {
+                let (history, window) = (self.detector.history(id), self.settings.window);
+                self.monitor.charge(reports::send(
+                    followed,
+                    activity,
+                    history,
+                    now,
+                    window,
+                    self.is_finishing,
+                    &mut self.emitter,
+                ));
+            }
+        }
+        if let Some(recorder) = &mut self.recorder
+            && let Err(error) = recorder.record(now, self.emitter.next_stamp(), &observations)
+        {
+            self.recorder = None;
+            self.collector.out.notice(None, "evidence_stopped", format!("{error:#}"));
+        }
+        outcome.findings.into_iter().for_each(|leak| self.emitter.emit(Body::Leak(leak)));
+        outcome.wishes.into_iter().for_each(|(process, wish)| self.collector.grant(process, wish));
+    }
+
+    fn report_last(&mut self, closed: Vec<(Followed, Activity)>) {
+        let (now, window) = (Moment::now(), self.settings.window);
+        for (mut followed, activity) in closed {
+            self.dispatch(now, &[]);
+            let history = self.detector.history(followed.member.id);
+            self.monitor.charge(reports::send(
+                &mut followed,
+                activity,
+                history,
+                now,
+                window,
+                self.is_finishing,
+                &mut self.emitter,
+            ));
+            let bytes =
+                followed.ending().and_then(|ending| ending.sizes).map(|it| it.unreclaimable());
+            followed.observe([Observation::Ended { bytes }], &mut self.collector.out);
+            self.dispatch(now, &[]);
+            reports::exit(&followed)
+                .into_iter()
+                .for_each(|exit| self.emitter.emit(Body::Exit(exit)));
+            self.exits += 1;
+        }
+    }
+
+    /// Sends what follows the processes in a report, with `health` last.
+    fn end_report(&mut self) {
+        let now = Moment::now();
+        self.dispatch(now, &[]);
+        let interval_ns = nanos(now - self.monitor.reported_at);
+        for cgroup in self.cgroups.report(interval_ns, &self.collector, &self.settings) {
+            self.emitter.emit(Body::Cgroup(cgroup));
+        }
+        if std::mem::take(&mut self.exits) >= EXITS_WORTH_A_TRIM {
+            self.collector.shrink();
+            system::trim_heap();
+        }
+        for notice in self.emitter.outputs.take_notices() {
+            self.emitter.emit(Body::Notice(notice));
+        }
+        let health = Health {
+            map_bytes: self.collector.kernel.map_bytes(),
+            processes: self.collector.roster.live.len() as u64,
+            dropped_events: self.emitter.outputs.take_dropped(),
+            ..self.monitor.report(now)
+        };
+        self.emitter.emit(Body::Health(health));
+    }
+
+    /// Applies new settings and keeps every window. Bad ones change nothing, and get a notice.
+    pub fn reload(&mut self, reloaded: Result<(Settings, OutputSettings)>) -> Result<()> {
+        self.emitter.outputs.reopen();
+        self.emitter.read_clock();
+        let checked = reloaded.and_then(|(settings, outputs)| {
+            let selectors = settings.targets.iter().map(|target| &target.selector);
+            let targets = Targets::resolve(selectors, Some(&self.collector.targets))?;
+            self.emitter.outputs.reconfigure(&outputs)?;
+            Ok((settings, targets))
+        });
+        let (wanted, targets) = match checked {
+            Ok(checked) => checked,
+            Err(error) => {
+                let message =
+                    format!("the new configuration is not used, and the old one stays: {error:#}");
+                tracing::warn!("{message}");
+                self.emitter.notice(None, "config_rejected", &message);
+                return Ok(());
+            }
+        };
+        let settings = self.settings.reloaded(&wanted);
+        if settings != wanted {
+            let message = "syscalls, profile, requests, route, ruby-objects, max-processes, max-blocks, debuginfod and record-evidence keep their old values until memtide is restarted";
+            self.emitter.notice(None, "restart_needed", message);
+        }
+        if settings != *self.settings {
+            self.settings = Rc::new(settings);
+            self.collector.reconfigure(self.settings.clone(), targets)?;
+            self.control.set_host_budget(self.settings.host_budget_percent);
+            self.cgroups.retain(&self.settings);
+            self.schedule.change(Moment::now(), self.settings.interval, self.settings.window);
+            self.emitter.notice(None, "config_reloaded", "the new configuration is in use");
+        }
+        Ok(())
+    }
+
+    /// Sends the last report, and flushes the outputs.
     pub fn finish(mut self) -> Result<()> {
         systemd::stopping();
-        let hurried = !self.roster.is_empty();
-        let outcome =
-            self.pulse(Some(if hurried { LAST_NAMES_PATIENCE } else { 3 * NAMES_PATIENCE }));
-        for &process in self.roster.keys() {
-            self.tools.kernel.attachments.end_if_older(process, Moment::now());
-        }
-        self.tools.emitter.outputs.finish(FLUSH_PATIENCE);
-        outcome
+        self.is_finishing = true;
+        let is_hurried = !self.collector.roster.live.is_empty();
+        let patience = if is_hurried { LAST_PATIENCE } else { NAMES_PATIENCE };
+        let outcome = self.judge_all(true, patience).and_then(|deadline| {
+            let mut closed = self.collector.take_closed(Some(deadline))?;
+            closed.extend(self.collector.take_unclosed());
+            self.report_last(closed);
+            self.end_report();
+            Ok(())
+        });
+        drop(self.control);
+        self.emitter.outputs.finish(FLUSH_PATIENCE);
+        outcome.and(self.recorder.map_or(Ok(()), |recorder| recorder.finish(FLUSH_PATIENCE)))
     }
-}
-
-/// A whole number of pulses make an interval, so that a report is always of a fresh reading.
-fn pulse_length(settings: &Settings) -> Duration {
-    let wanted = (settings.window / PULSES_PER_WINDOW).clamp(PULSE_LIMITS.0, PULSE_LIMITS.1);
-    settings.interval.div_f64((settings.interval.div_duration_f64(wanted) - 1e-6).ceil().max(1.0))
-}
-
-/// The first beat of a rhythm that is after `now`. Beats that were missed are not made up.
-fn next_after(beat: Moment, period: Duration, now: Moment) -> Moment {
-    beat + period.mul_f64((now - beat).div_duration_f64(period).floor() + 1.0)
 }

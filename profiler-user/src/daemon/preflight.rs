@@ -1,10 +1,12 @@
 //! What a host must offer before any probe is loaded. `doctor` shows the same checks.
 
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use crate::host::system::{self, KernelVersion};
-use crate::kernel::BTF_PATH;
+use crate::kernel::{BTF_PATH, Kernel};
 use crate::model::failure::Failure;
+use crate::model::settings::Settings;
 
 const OLDEST_KERNEL: KernelVersion = KernelVersion(6, 1, 0);
 
@@ -21,6 +23,29 @@ pub fn checks() -> [(&'static str, Result<String, Failure>); 5] {
 
 pub fn check() -> Result<(), Failure> {
     checks().into_iter().try_for_each(|(_, outcome)| outcome.map(drop))
+}
+
+pub fn load_kernel(settings: &Settings) -> Result<Kernel, Failure> {
+    check()?;
+    if settings.debuginfod {
+        check_debuginfod()?;
+    }
+    Kernel::load(settings).map_err(|error| {
+        Failure::new(format!("{error:#}"))
+            .hint("check that no seccomp profile or security module forbids bpf(); --verbose shows the kernel's reasons")
+    })
+}
+
+fn check_debuginfod() -> Result<(), Failure> {
+    if std::env::var_os("DEBUGINFOD_URLS").is_none_or(|urls| urls.is_empty()) {
+        return Err(Failure::usage("--debuginfod has no server to ask")
+            .hint("name one in DEBUGINFOD_URLS; sudo drops it unless given -E"));
+    }
+    let client = Command::new("debuginfod-find").arg("--version").stdout(Stdio::null()).status();
+    client.map(drop).map_err(|error| {
+        Failure::new(format!("--debuginfod cannot start debuginfod-find: {error}"))
+            .hint("install the package debuginfod, from elfutils")
+    })
 }
 
 fn privileges() -> Result<String, Failure> {

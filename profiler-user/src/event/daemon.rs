@@ -41,7 +41,7 @@ pub struct Notice {
     /// A fixed word for scripts: `no_allocator`, `unknown_interpreter`, `unknown_protocol`,
     /// `no_census`, `swapped_out`, `probe_failed`,
     /// `symbols_failed`, `map_full`, `samples_lost`, `output_failed`, `output_recovered`,
-    /// `config_reloaded`, `config_rejected` or `restart_needed`.
+    /// `evidence_stopped`, `config_reloaded`, `config_rejected` or `restart_needed`.
     pub code: String,
     /// The cause and the remedy.
     pub message: String,

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Process, Tracking};
-use crate::model::frame::Language;
+use super::{Process, Source, Tracking};
+use crate::model::frame::{self, Language, NamedStack};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Frame {
@@ -21,6 +21,21 @@ pub struct Frame {
     /// Present when the compiler inlined this function into the next frame's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inlined: bool,
+}
+
+impl Frame {
+    pub fn list(stack: &NamedStack) -> Vec<Self> {
+        let convert = |frame: &frame::Frame| Self {
+            function: frame.function.clone(),
+            file: frame.file.clone(),
+            line: frame.line,
+            module: frame.module.clone(),
+            offset: frame.language.is_none().then(|| format!("{:#x}", frame.offset)),
+            runtime: frame.language.into(),
+            inlined: frame.inlined,
+        };
+        stack.frames.iter().map(convert).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -42,29 +57,6 @@ impl From<Option<Language>> for Runtime {
             Some(Language::Perl) => Self::Perl,
         }
     }
-}
-
-/// The evidence for a site: heap blocks, mappings, or sampled page faults, which prove nothing.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Source {
-    #[default]
-    Malloc,
-    Mmap,
-    Fault,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -31,9 +31,9 @@ impl Line {
 
 /// Gives each event of a run its envelope.
 pub struct Stamper {
-    host: String,
-    run: String,
-    next_seq: u64,
+    pub host: String,
+    pub run: String,
+    pub next_seq: u64,
 }
 
 impl Stamper {

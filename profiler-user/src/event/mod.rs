@@ -24,6 +24,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use crate::model::observation::Source;
+pub use crate::model::process::{Label, Process};
+
 pub const SCHEMA_VERSION: u32 = 1;
 
 /// One line of memtide's output.
@@ -123,32 +126,6 @@ impl Body {
             Self::Start(_) | Self::Cgroup(_) | Self::Health(_) => None,
         }
     }
-}
-
-/// The process that an event is about.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Process {
-    /// The process id, as memtide's PID namespace sees it.
-    pub pid: u32,
-    /// The process's name.
-    pub comm: String,
-    /// Tells apart the processes that have had one PID on a host.
-    pub process_key: String,
-    /// Its cgroup: in the hierarchy that the target named, else in the memory controller's.
-    pub cgroup: Option<String>,
-    /// Its systemd unit.
-    pub unit: Option<String>,
-    /// Its container's id.
-    pub container: Option<String>,
-    /// The labels that the configuration gives its target.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub labels: Vec<Label>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Label {
-    pub name: String,
-    pub value: String,
 }
 
 /// The JSON Schema that every line satisfies.

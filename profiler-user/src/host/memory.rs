@@ -28,6 +28,10 @@ pub struct CodeMapping {
 }
 
 impl CodeMapping {
+    pub fn is_same_code(&self, other: &Self) -> bool {
+        (&self.range, self.offset, self.inode) == (&other.range, other.offset, other.inode)
+    }
+
     pub fn file_offset(&self, address: Address) -> Option<FileOffset> {
         let within = self.range.contains(&address.0).then(|| address.0 - self.range.start)?;
         Some(FileOffset(self.offset.0.checked_add(within)?))
@@ -115,6 +119,11 @@ pub struct PageMap(File);
 impl PageMap {
     pub fn open(thread: Pid) -> io::Result<Self> {
         File::open(format!("/proc/{thread}/pagemap")).map(Self)
+    }
+
+    /// How many entries `used_bytes` reads for a range.
+    pub fn entries_for(range: &Range<u64>) -> u64 {
+        ((range.end - range.start) / PAGE_BYTES).min(MAX_PAGES_READ)
     }
 
     /// The bytes of a range that are resident or swapped out. The kernel marks a file's pages and

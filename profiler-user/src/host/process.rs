@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 
 use procfs::FromRead;
-use procfs::process::Stat;
 
+use super::system::KernelVersion;
 use crate::model::ids::{Address, Pid};
 use crate::model::reading::{Sharing, Sizes, Usage, Vitals};
 
@@ -29,9 +29,9 @@ fn kibibytes(text: &str, name: &str) -> Option<u64> {
     Some(field(text, name)?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
 }
 
-/// The cheapest reading there is. While it stays the same, so do the sizes.
+/// `/proc/PID/stat`, the cheapest reading there is. While it stays the same, so do the sizes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Glance {
+pub struct Stat {
     pub comm: String,
     pub parent: Pid,
     pub is_kernel_thread: bool,
@@ -41,10 +41,10 @@ pub struct Glance {
     resident_pages: u64,
 }
 
-pub fn glance(pid: Pid) -> Option<Glance> {
-    let stat = Stat::from_read(read(pid, "stat").ok()?.as_bytes()).ok()?;
+pub fn stat(pid: Pid) -> Option<Stat> {
+    let stat = procfs::process::Stat::from_read(read(pid, "stat").ok()?.as_bytes()).ok()?;
     let tick_ns = 1_000_000_000 / procfs::ticks_per_second();
-    Some(Glance {
+    Some(Stat {
         comm: stat.comm,
         parent: Pid(stat.ppid as u32),
         is_kernel_thread: stat.flags & PF_KTHREAD != 0,
@@ -60,7 +60,7 @@ pub fn glance(pid: Pid) -> Option<Glance> {
     })
 }
 
-impl Glance {
+impl Stat {
     /// False when its main thread has ended, and `/proc/PID` no longer shows its memory.
     pub fn shows_memory(&self) -> bool {
         self.address_space > 0
@@ -68,7 +68,7 @@ impl Glance {
 }
 
 /// `thread` is any thread of the process that is alive.
-pub fn vitals(thread: Pid, glance: &Glance) -> Option<Vitals> {
+pub fn vitals(thread: Pid, stat: &Stat) -> Option<Vitals> {
     let status = read(thread, "status").ok()?;
     let size = |name| kibibytes(&status, name);
     let sizes = Sizes {
@@ -78,7 +78,7 @@ pub fn vitals(thread: Pid, glance: &Glance) -> Option<Vitals> {
         swap: size("VmSwap")?,
         address_space: size("VmSize")?,
     };
-    let (usage, threads) = (glance.usage, glance.threads);
+    let (usage, threads) = (stat.usage, stat.threads);
     Some(Vitals {
         sizes,
         peak_resident: size("VmHWM")?,
@@ -118,7 +118,7 @@ pub fn all() -> impl Iterator<Item = Pid> {
 
 /// The main thread, or if that has ended, the oldest that has not.
 pub fn live_thread(pid: Pid) -> Option<Pid> {
-    let alive = |thread: &Pid| glance(*thread).is_some_and(|glance| glance.shows_memory());
+    let alive = |thread: &Pid| stat(*thread).is_some_and(|stat| stat.shows_memory());
     Some(pid).filter(alive).or_else(|| numbered_entries(&format!("/proc/{pid}/task")).find(alive))
 }
 
@@ -146,7 +146,17 @@ pub fn owner(thread: Pid) -> Option<Pid> {
     field(&read(thread, "status").ok()?, "Tgid")?.parse().ok().map(Pid)
 }
 
-pub fn has_shadow_stack(thread: Pid) -> bool {
+/// These kernels make a return probe call a syscall that a seccomp filter kills for, and older
+/// ones leave a shadow stack unmended. A filter can be installed at any time, so take no chance.
+pub fn return_probes_are_safe(thread: Pid) -> bool {
+    match KernelVersion::running() {
+        KernelVersion(6, 11, _) | KernelVersion(6, 12, ..14) | KernelVersion(6, 13, ..3) => false,
+        KernelVersion(6, ..11, _) => !has_shadow_stack(thread),
+        _ => true,
+    }
+}
+
+fn has_shadow_stack(thread: Pid) -> bool {
     let status = read(thread, "status").unwrap_or_default();
     field(&status, "x86_Thread_features").is_some_and(|features| features.contains("shstk"))
 }

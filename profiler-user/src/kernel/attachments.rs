@@ -1,10 +1,7 @@
-//! Owns each process's heap probes. Attaching and detaching block, so both happen on other threads,
-//! and their outcomes come back as records.
+//! Owns each process's heap probes. Attaching and detaching block, so both happen on other threads.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -12,79 +9,90 @@ use anyhow::{Context, Result};
 use nix::time::clock_getcpuclockid;
 use profiler_common::HeapPlan;
 
-use super::inbox::Inbox;
 use super::object::Object;
 use super::sys::Table;
-use super::uprobes::{Link, Subject, Uprobes};
-use crate::model::ids::{Image, Moment, Pid, ProcessId, nanos};
-use crate::model::plan::{HeapTerms, Placement, Prices};
-use crate::model::record::{Detachment, Happening, Record};
-
-/// A file and the probes to place in it.
-pub type ProbedFile = (Arc<File>, Arc<[Placement]>);
+use super::uprobes::{Link, Uprobes};
+use crate::model::ids::{Moment, Pid, ProcessId, nanos};
+use crate::model::plan::{HeapTerms, Prices, ProbedFile, Subject};
 
 /// More threads than this close links no faster.
 const CLOSING_THREADS: usize = 4;
 
+/// What has become of a process's probes.
+#[derive(Debug)]
+pub enum Progress {
+    /// They are live in this many more files, or could not be attached there.
+    Attached { files: usize, outcome: Result<(), String> },
+    /// They are all gone.
+    Detached(Detachment),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Detachment {
+    /// Up to this moment the probes saw every call.
+    pub stopped: Moment,
+    /// When their cost is within the budget again.
+    pub paid_at: Moment,
+    /// The CPU time that the process used under them.
+    pub cpu: Option<Duration>,
+    /// Allocations less frees, while the budget lasted.
+    pub net_blocks: i64,
+}
+
+/// Is told of all progress, on whichever thread made it.
+pub type Listener = Arc<dyn Fn(ProcessId, Progress) + Send + Sync>;
+/// Runs once a file's probes are attached, and before any can be detached.
+pub type Check = fn(Subject, &ProbedFile) -> Result<()>;
+
 pub struct Attachments {
-    live: Mutex<HashMap<ProcessId, Arc<Attachment>>>,
+    live: HashMap<ProcessId, Arc<Attachment>>,
     plans: Table<u32, HeapPlan>,
     probed_processes: Table<u32, u32>,
-    inbox: Arc<Inbox>,
+    listener: Listener,
     jobs: mpsc::Sender<(Arc<Attachment>, Vec<ProbedFile>)>,
-    last_epoch: AtomicU32,
+    last_epoch: u32,
 }
 
 /// Detaches when its last holder lets go, which may be a job that is still attaching.
 struct Attachment {
     subject: Subject,
     uprobes: Arc<Uprobes>,
-    began: Moment,
     /// The process's CPU time when it began.
     cpu_before: Option<Duration>,
     /// When it stopped, and the process's CPU time up to then.
     stopped: OnceLock<(Moment, Option<Duration>)>,
     links: Mutex<Vec<Link>>,
     plans: Table<u32, HeapPlan>,
-    inbox: Arc<Inbox>,
+    listener: Listener,
 }
 
 impl Attachments {
-    pub fn start(object: &Object, inbox: Arc<Inbox>) -> Result<Self> {
+    pub(super) fn start(object: &Object, listener: Listener, check: Check) -> Result<Self> {
         let (jobs, queue) = mpsc::channel::<(Arc<Attachment>, Vec<ProbedFile>)>();
         thread::Builder::new().name("memtide-attach".into()).spawn(move || {
             for (attachment, files) in queue {
-                let outcome = attachment.attach(&files).map_err(|error| format!("{error:#}"));
-                attachment.tell(Happening::Attached(outcome));
+                let outcome =
+                    attachment.attach(&files, check).map_err(|error| format!("{error:#}"));
+                attachment.tell(Progress::Attached { files: files.len(), outcome });
                 release(attachment);
             }
         })?;
         let (plans, probed_processes) =
             (object.table("HEAP_PLANS")?, object.table("PROBED_PROCESSES")?);
-        Ok(Self {
-            live: Mutex::default(),
-            plans,
-            probed_processes,
-            inbox,
-            jobs,
-            last_epoch: 0.into(),
-        })
+        Ok(Self { live: HashMap::new(), plans, probed_processes, listener, jobs, last_epoch: 0 })
     }
 
-    fn live(&self) -> MutexGuard<'_, HashMap<ProcessId, Arc<Attachment>>> {
-        self.live.lock().expect("no thread panics with the attachments")
-    }
-
-    /// Opens an attachment with no probes yet. The last one must have sent its `Detached`.
+    /// Opens an attachment with no probes yet. The last one must have been told as `Detached`.
     pub fn begin(
-        &self,
+        &mut self,
         uprobes: Arc<Uprobes>,
         subject: Subject,
         terms: HeapTerms,
         prices: Prices,
     ) -> Result<()> {
+        self.last_epoch = self.last_epoch.wrapping_add(1);
         let plan = HeapPlan {
-            epoch: self.last_epoch.fetch_add(1, Ordering::Relaxed) + 1,
+            epoch: self.last_epoch,
             anchor: subject.thread.0,
             sample_bytes: terms.sample_bytes,
             emulated_price_ns: nanos(prices.emulated),
@@ -97,37 +105,41 @@ impl Attachments {
         self.plans
             .insert(&subject.process.0, &plan)
             .context("cannot store the plan for heap probes")?;
-        let (plans, inbox) = (self.plans.clone(), self.inbox.clone());
-        let (began, stopped, links) = (Moment::now(), OnceLock::new(), Mutex::default());
-        let cpu_before = cpu_time(subject.pid);
+        let (plans, listener) = (self.plans.clone(), self.listener.clone());
+        let (cpu_before, stopped, links) =
+            (cpu_time(subject.pid), OnceLock::new(), Mutex::default());
         let attachment =
-            Attachment { subject, uprobes, began, cpu_before, stopped, links, plans, inbox };
-        let mut live = self.live();
-        live.insert(subject.process, Arc::new(attachment));
-        Ok(self.probed_processes.insert(&0, &(live.len() as u32))?)
+            Attachment { subject, uprobes, cpu_before, stopped, links, plans, listener };
+        self.live.insert(subject.process, Arc::new(attachment));
+        self.publish_count();
+        Ok(())
     }
 
-    /// Adds probes to an attachment. An `Attached` record follows, unless this returns false.
-    pub fn extend(&self, process: ProcessId, files: Vec<ProbedFile>) -> bool {
-        let attachment = self.live().get(&process).cloned();
-        attachment.is_some_and(|attachment| self.jobs.send((attachment, files)).is_ok())
+    /// Adds probes to an attachment. `Attached` follows.
+    pub fn extend(&self, process: ProcessId, files: Vec<ProbedFile>) {
+        if let Some(attachment) = self.live.get(&process) {
+            let _ = self.jobs.send((attachment.clone(), files));
+        }
     }
 
-    /// False from the moment that detaching begins.
-    pub fn is_live(&self, process: ProcessId) -> bool {
-        self.live().contains_key(&process)
-    }
-
-    /// Ends the attachment that a process had at `time`. A `Detached` record follows.
-    pub fn end_if_older(&self, process: ProcessId, time: Moment) {
-        let mut live = self.live();
-        if live.get(&process).is_some_and(|attachment| attachment.began <= time)
-            && let Some(attachment) = live.remove(&process)
-        {
+    /// `Detached` follows.
+    pub fn end(&mut self, process: ProcessId) {
+        if let Some(attachment) = self.live.remove(&process) {
             attachment.stop();
-            let _ = self.probed_processes.insert(&0, &(live.len() as u32));
+            self.publish_count();
             release(attachment);
         }
+    }
+
+    fn publish_count(&self) {
+        let _ = self.probed_processes.insert(&0, &(self.live.len() as u32));
+    }
+}
+
+impl Drop for Attachments {
+    /// Detaches from all processes at once, and not from one after another.
+    fn drop(&mut self) {
+        self.live.drain().for_each(|(_, attachment)| release(attachment));
     }
 }
 
@@ -144,15 +156,16 @@ fn cpu_time(pid: Pid) -> Option<Duration> {
 }
 
 impl Attachment {
-    fn attach(&self, files: &[ProbedFile]) -> Result<()> {
+    fn attach(&self, files: &[ProbedFile], check: Check) -> Result<()> {
         let wanted = || self.stopped.get().is_none();
         let mut keep = |link| {
             self.links.lock().expect("no thread panics with the links").push(link);
             wanted()
         };
         let mut files = files.iter().take_while(|_| wanted());
-        files.try_for_each(|(file, probes)| {
-            self.uprobes.attach(self.subject, file, probes, true, &mut keep)
+        files.try_for_each(|probed| {
+            self.uprobes.attach(self.subject, &probed.file, &probed.placements, true, &mut keep)?;
+            if wanted() { check(self.subject, probed) } else { Ok(()) }
         })
     }
 
@@ -161,9 +174,8 @@ impl Attachment {
         *self.stopped.get_or_init(|| (Moment::now(), cpu()))
     }
 
-    fn tell(&self, what: Happening) {
-        let (process, image) = (self.subject.process, Image(0));
-        self.inbox.push(Record { process, image, time: Moment::now(), what });
+    fn tell(&self, progress: Progress) {
+        (self.listener)(self.subject.process, progress);
     }
 }
 
@@ -189,6 +201,6 @@ impl Drop for Attachment {
         let (paid_at, net_blocks) = (Moment(plan.paid_at_ns), plan.net_blocks as i64);
         self.plans.remove(&process);
         let (stopped, cpu) = self.stop();
-        self.tell(Happening::Detached(Detachment { stopped, paid_at, cpu, net_blocks }));
+        self.tell(Progress::Detached(Detachment { stopped, paid_at, cpu, net_blocks }));
     }
 }

@@ -6,11 +6,11 @@ use bytemuck::Pod;
 use profiler_common::{self as raw, STACK_CHUNK_BYTES, call_role, record_kind};
 
 use super::{profiling, x86_64};
-use crate::model::ids::{Address, Image, Moment, Pid, ProcessId, TargetSet};
+use crate::model::ids::{Address, FileOffset, Image, Moment, Pid, ProcessId, TargetSet};
 use crate::model::reading::{PAGE_BYTES, Sizes, Usage};
 use crate::model::record::{
-    Backing, Ending, Happening, Identity, Record, Sample, Sampled, ScriptCopy, ScriptStep,
-    StackCopy,
+    Backing, Ending, Happening, Identity, MappedCode, Record, Sample, Sampled, ScriptCopy,
+    ScriptStep, StackCopy,
 };
 use crate::model::traffic::{Call, Gauges, Payload, Role, SocketId, ThreadId};
 
@@ -31,8 +31,8 @@ pub fn record(bytes: &[u8], with_stack: bool) -> Option<Record> {
         record_kind::EXECUTED => Happening::Executed(identity()?),
         record_kind::LEFT => Happening::Left,
         record_kind::EXITED => Happening::Exited(Box::new(ending(&prefix(bytes)?))),
-        record_kind::DOOMED => Happening::Doomed(sizes(&prefix(bytes)?)),
-        record_kind::ANCHOR_LOST => Happening::AnchorLost,
+        record_kind::OOM_VICTIM => Happening::OomVictim(sizes(&prefix(bytes)?)),
+        record_kind::MAPPED_CODE => Happening::MappedCode(mapped_code(&prefix(bytes)?)),
         record_kind::CALL => Happening::Called(Box::new(call(&prefix(bytes)?)?)),
         record_kind::PAYLOAD => Happening::Moving(ThreadId(header.pid), payload(bytes)?),
         record_kind::OBJECT => Happening::Created(
@@ -80,6 +80,16 @@ fn ending(raw: &raw::Ending) -> Ending {
         sizes: sizes(raw),
         peak_resident: (raw.peak_pages > 0).then_some(raw.peak_pages * PAGE_BYTES),
         wait_status: Some(raw.wait_status as i32),
+    }
+}
+
+fn mapped_code(raw: &raw::CodeMapping) -> MappedCode {
+    let end = raw.address.saturating_add(raw.length).saturating_add(PAGE_BYTES - 1);
+    MappedCode {
+        range: raw.address / PAGE_BYTES * PAGE_BYTES..end / PAGE_BYTES * PAGE_BYTES,
+        offset: (raw.offset != raw::CodeMapping::FIRST_SEGMENT).then_some(FileOffset(raw.offset)),
+        inode: raw.inode,
+        file_bytes: raw.file_bytes,
     }
 }
 
@@ -135,7 +145,6 @@ fn sample(bytes: &[u8], with_stack: bool) -> Option<Sample> {
         record_kind::FAULT => Sampled::Faults { bytes: raw.length },
         record_kind::MAPPED_ANONYMOUS => Sampled::Mapped { range, backing: Backing::Anonymous },
         record_kind::MAPPED_FILE => Sampled::Mapped { range, backing: Backing::File },
-        record_kind::MAPPED_CODE => Sampled::Mapped { range, backing: Backing::Code },
         record_kind::UNMAPPED => Sampled::Unmapped(range),
         record_kind::REMAPPED => {
             let from = raw.old_address..raw.old_address.saturating_add(raw.old_length);
@@ -156,7 +165,8 @@ fn sample(bytes: &[u8], with_stack: bool) -> Option<Sample> {
         bytes: native.to_vec(),
         script: prefix(script).and_then(|stack| script_copy(&stack)),
     });
-    Some(Sample { thread: ThreadId(raw.header.pid), of, stack: stack.map(Box::new) })
+    let lost_stack = !with_stack && raw.stack_bytes > 0;
+    Some(Sample { thread: ThreadId(raw.header.pid), of, stack: stack.map(Box::new), lost_stack })
 }
 
 /// `None` for a thread that runs no script.

@@ -51,6 +51,11 @@ impl Inbox {
         std::mem::take(&mut *self.queue()).records
     }
 
+    /// Ends a wait for `arrival`, for news that is not a record.
+    pub fn wake(&self) {
+        self.arrived.notify_one();
+    }
+
     pub async fn arrival(&self) {
         self.arrived.notified().await;
     }

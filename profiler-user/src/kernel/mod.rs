@@ -9,6 +9,7 @@ pub mod prices;
 mod profiling;
 mod reader;
 mod scope;
+mod signals;
 mod sys;
 mod tallies;
 mod uprobes;
@@ -25,18 +26,19 @@ use aya::programs::raw_trace_point::RawTracePointLink;
 use profiler_common::{Loss, ProfilePlan, ScriptPlan, SuspectPlan, hearing};
 use rustix::event::{PollFd, PollFlags, poll};
 
-pub use attachments::Attachments;
+pub use attachments::{Attachments, Check, Detachment, Listener, Progress};
+pub use inbox::Inbox;
 pub use offsets::BTF_PATH;
-pub use uprobes::{Subject, Uprobes};
+pub use signals::{Cause, Signal, Signals};
+pub use uprobes::Uprobes;
 
-use self::inbox::Inbox;
 use self::object::Object;
 use self::reader::Reader;
 use self::sys::Table;
 use self::tallies::Tallies;
 use crate::model::ids::{Image, Pid, ProcessId};
 use crate::model::plan::{Adoption, Scope};
-use crate::model::reading::{Activity, Block, Losses};
+use crate::model::reading::{Activity, Block, Losses, OwnLosses};
 use crate::model::record::Record;
 use crate::model::settings::{Settings, UprobeKind};
 
@@ -54,14 +56,21 @@ pub struct Kernel {
     servers: Table<u32, u32>,
     /// It adds to every page fault on the host, so it is there only while there are suspects.
     fault_probe: Option<RawTracePointLink>,
-    pub attachments: Arc<Attachments>,
+}
+
+/// Loads the programs of the heap probes, on any thread.
+pub struct UprobeLoader(Arc<Object>);
+
+impl UprobeLoader {
+    pub fn load(&self, kind: Option<UprobeKind>) -> Result<Uprobes> {
+        Uprobes::load(self.0.clone(), kind)
+    }
 }
 
 impl Kernel {
     pub fn load(settings: &Settings) -> Result<Self> {
         let object = Arc::new(Object::load(settings)?);
         let inbox = Arc::new(Inbox::default());
-        let attachments = Arc::new(Attachments::start(&object, inbox.clone())?);
         if tracing::enabled!(tracing::Level::DEBUG) {
             relay_log(&object)?;
         }
@@ -69,7 +78,7 @@ impl Kernel {
             profiling::start_timers(&object)?;
         }
         Ok(Self {
-            reader: Reader::start(&object, inbox.clone(), attachments.clone())?,
+            reader: Reader::start(&object, inbox.clone())?,
             tallies: Tallies::new(&object, settings)?,
             losses: object.table("LOSSES")?,
             suspect_plans: object.table("SUSPECTS")?,
@@ -78,14 +87,27 @@ impl Kernel {
             profiles: object.table("PROFILES")?,
             servers: object.table("SERVERS")?,
             fault_probe: None,
-            attachments,
             inbox,
             object,
         })
     }
 
-    pub fn load_uprobes(&self, kind: Option<UprobeKind>) -> Result<Uprobes> {
-        Uprobes::load(self.object.clone(), kind)
+    pub fn uprobe_loader(&self) -> UprobeLoader {
+        UprobeLoader(self.object.clone())
+    }
+
+    pub fn attachments(&self, listener: Listener, check: Check) -> Result<Attachments> {
+        Attachments::start(&self.object, listener, check)
+    }
+
+    /// It can be taken only once.
+    pub fn take_signals(&self) -> Result<Signals> {
+        Signals::open(&self.object)
+    }
+
+    /// Where records wait for `take_records`.
+    pub fn inbox(&self) -> &Arc<Inbox> {
+        &self.inbox
     }
 
     pub fn set_scope(&self, scope: &Scope) -> Result<()> {
@@ -94,11 +116,6 @@ impl Kernel {
 
     pub fn adopt(&self, processes: &[(Pid, Adoption)]) -> Result<()> {
         scope::adopt(&self.object, processes)
-    }
-
-    /// Waits until there may be records.
-    pub async fn arrival(&self) {
-        self.inbox.arrival().await;
     }
 
     /// All records up to now.
@@ -121,7 +138,7 @@ impl Kernel {
     }
 
     /// Starts to sample a process's mappings and page faults.
-    pub fn suspect(&mut self, process: ProcessId) -> Result<()> {
+    pub fn start_sampling(&mut self, process: ProcessId) -> Result<()> {
         if self.fault_probe.is_none() {
             let mut ebpf = self.object.ebpf();
             let program: &mut RawTracePoint = object::program(&mut ebpf, "rss_stat")?;
@@ -135,7 +152,7 @@ impl Kernel {
         self.suspect_plans.insert(&process.0, &SuspectPlan::ZERO).context("cannot mark a suspect")
     }
 
-    pub fn acquit(&mut self, process: ProcessId) {
+    pub fn stop_sampling(&mut self, process: ProcessId) {
         self.suspect_plans.remove(&process.0);
         self.suspects.remove(&process);
         if self.suspects.is_empty() {
@@ -163,7 +180,7 @@ impl Kernel {
 
     /// For a process that has had its last report.
     pub fn forget(&mut self, process: ProcessId) {
-        self.acquit(process);
+        self.stop_sampling(process);
         self.scripts.remove(&process.0);
         self.profiles.remove(&process.0);
         self.servers.remove(&process.0);
@@ -181,6 +198,11 @@ impl Kernel {
         }
     }
 
+    pub fn own_losses(&self, process: ProcessId) -> OwnLosses {
+        let plan = self.suspect_plans.get(&process.0).unwrap_or(SuspectPlan::ZERO);
+        OwnLosses { records: plan.lost_records, samples: plan.lost_samples }
+    }
+
     fn skipped_firings(&self) -> u64 {
         let ebpf = self.object.ebpf();
         let loaded = ebpf
@@ -194,6 +216,12 @@ impl Kernel {
     pub fn map_bytes(&self) -> Option<u64> {
         self.object.map_fds().map(|fd| sys::fd_figure(fd.as_fd(), "memlock")).sum()
     }
+}
+
+/// Gives the calling thread, and those that it starts, the first claim on a CPU.
+pub fn make_thread_urgent() {
+    // Linux applies this to one thread, and not to its process.
+    let _ = rustix::process::setpriority_process(None, -20);
 }
 
 /// Passes the probes' own log lines on to memtide's.

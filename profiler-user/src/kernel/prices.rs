@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::uprobes::{Subject, Uprobes};
+use super::uprobes::Uprobes;
 use super::x86_64::DECOYS;
 use crate::model::ids::{Address, FileOffset, Pid, ProcessId};
-use crate::model::plan::{Action, Placement, Prices, Register};
+use crate::model::plan::{Action, Placement, Prices, Register, Subject};
 
 const ROUNDS: usize = 15;
 const CALLS_PER_ROUND: u32 = 32;

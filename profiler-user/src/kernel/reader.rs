@@ -1,4 +1,4 @@
-//! Empties the ring buffer on a thread of its own, and detaches probes that have spent their budget.
+//! Empties the ring buffer on a thread of its own.
 
 use std::collections::HashSet;
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,7 +11,6 @@ use aya::maps::{MapData, RingBuf};
 use profiler_common::{self as raw, BlockKey, record_kind};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::attachments::Attachments;
 use super::decode;
 use super::inbox::Inbox;
 use super::object::Object;
@@ -24,27 +23,20 @@ const SAMPLE_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// So that a target which keeps the ring full cannot keep the reader in one pass for ever.
 const MAX_RECORDS_PER_PASS: usize = 100_000;
 
-const URGENT: i32 = -20;
-
 pub struct Reader {
     ring: Mutex<RingBuf<MapData>>,
     blocks: Table<BlockKey, raw::Block>,
     inbox: Arc<Inbox>,
-    attachments: Arc<Attachments>,
     lost_stacks: AtomicU64,
 }
 
 impl Reader {
-    pub fn start(
-        object: &Object,
-        inbox: Arc<Inbox>,
-        attachments: Arc<Attachments>,
-    ) -> Result<Arc<Self>> {
+    pub fn start(object: &Object, inbox: Arc<Inbox>) -> Result<Arc<Self>> {
         let ring =
             RingBuf::try_from(object.ebpf().take_map("RECORDS").context("there is no ring")?)?;
         let ready = ring.as_fd().try_clone_to_owned()?;
         let (ring, blocks) = (Mutex::new(ring), object.table("BLOCKS")?);
-        let reader = Arc::new(Self { ring, blocks, inbox, attachments, lost_stacks: 0.into() });
+        let reader = Arc::new(Self { ring, blocks, inbox, lost_stacks: 0.into() });
         let weak = Arc::downgrade(&reader);
         thread::Builder::new()
             .name("memtide-ring".into())
@@ -53,9 +45,8 @@ impl Reader {
     }
 
     fn serve(reader: &Weak<Self>, ready: &OwnedFd) {
-        // A target runs over its budget for as long as this thread, or one that it starts, waits
-        // for a CPU. Linux applies this to the calling thread alone.
-        let _ = rustix::process::setpriority_process(None, URGENT);
+        // The ring fills for as long as this thread waits for a CPU.
+        super::make_thread_urgent();
         loop {
             let _ = poll(&mut [PollFd::new(ready, PollFlags::IN)], Some(&SAMPLE_DELAY));
             let Some(reader) = reader.upgrade() else { return };
@@ -120,10 +111,6 @@ impl Reader {
             };
             let Some(header) = decode::prefix::<raw::Header>(&bytes) else { continue };
             match header.kind {
-                record_kind::BUDGET_SPENT => {
-                    self.attachments
-                        .end_if_older(ProcessId(header.process), Moment(header.time_ns));
-                }
                 record_kind::BLOCK
                     if !wanted.contains(&header.time_ns) && !self.is_live(&bytes) => {}
                 _ => {

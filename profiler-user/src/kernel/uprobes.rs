@@ -13,22 +13,14 @@ use profiler_common::{Cookie, action};
 
 use super::object::{self, Object};
 use super::sys::{self, ATTACH_UPROBE_MULTI, ATTACH_UPROBE_SESSION, UprobeLink};
-use crate::model::ids::{Pid, ProcessId};
-use crate::model::plan::{Action, Placement};
+use crate::model::ids::ProcessId;
+use crate::model::plan::{Action, Placement, Subject};
 use crate::model::settings::UprobeKind;
 
 /// Detaches its probes when dropped, which takes tens of milliseconds.
 pub struct Link {
     pub hot: bool,
     _handle: Box<dyn Send>,
-}
-
-/// The process to probe, and a thread of it that is alive.
-#[derive(Clone, Copy)]
-pub struct Subject {
-    pub process: ProcessId,
-    pub pid: Pid,
-    pub thread: Pid,
 }
 
 pub struct Uprobes {

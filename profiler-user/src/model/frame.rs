@@ -1,8 +1,10 @@
 //! Stacks with their names.
 
+use serde::{Deserialize, Serialize};
+
 use super::ids::CulpritId;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
     pub function: Option<String>,
     pub file: Option<String>,
@@ -15,7 +17,7 @@ pub struct Frame {
     pub language: Option<Language>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Language {
     Python,
     Ruby,
@@ -29,7 +31,7 @@ pub struct ScriptLine {
     pub line: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NamedStack {
     /// Innermost first.
     pub frames: Vec<Frame>,
@@ -39,7 +41,7 @@ pub struct NamedStack {
 }
 
 /// What a verdict needs to know of a stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Blame {
     pub culprit: CulpritId,
     pub purpose: Purpose,
@@ -48,7 +50,7 @@ pub struct Blame {
 }
 
 /// Whom a stack took its memory for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
     /// Its own caller.
     Plain,

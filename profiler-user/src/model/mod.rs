@@ -3,9 +3,12 @@
 pub mod failure;
 pub mod frame;
 pub mod ids;
+pub mod observation;
 pub mod plan;
+pub mod process;
 pub mod reading;
 pub mod record;
 pub mod settings;
 pub mod text;
 pub mod traffic;
+pub mod wish;

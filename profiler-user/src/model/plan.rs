@@ -1,6 +1,8 @@
 //! What the probes are asked to do: whom to follow, where to attach, and on what terms.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::sync::Arc;
 use std::time::Duration;
 
 // A walker's plan is only offsets, which would gain nothing by a second form.
@@ -8,7 +10,7 @@ pub use profiler_common::{
     Collector, NO_FIELD, PerlFields, PythonFields, RubyFields, ScriptPlan, ThreadList, language,
 };
 
-use super::ids::{FileOffset, TargetSet};
+use super::ids::{Address, FileOffset, Pid, ProcessId, TargetSet};
 
 /// What an allocator function does. `profiler_common::action` gives each one's arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +69,44 @@ pub struct Allowance {
 pub struct HeapTerms {
     pub sample_bytes: u64,
     pub allowance: Option<Allowance>,
+}
+
+/// The process to probe, and a thread of it that is alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subject {
+    pub process: ProcessId,
+    pub pid: Pid,
+    pub thread: Pid,
+}
+
+/// A file and the probes to place in it.
+#[derive(Clone, Debug)]
+pub struct ProbedFile {
+    pub file: Arc<File>,
+    pub placements: Arc<[Placement]>,
+    /// Where the first probe's breakpoint must show in the process, if it has mapped the file.
+    pub breakpoint: Option<Address>,
+}
+
+/// What is asked for a process's heap probes.
+#[derive(Clone, Debug)]
+pub enum Order {
+    /// One `Detached` record ends each of these, and the next may be given only after that.
+    Attach(HeapRequest),
+    /// Probe these files too. It is ignored once detaching has begun.
+    Extend(Vec<ProbedFile>),
+    Detach,
+    /// No more probes are wanted: detach any, and pass on the process's share of the budget.
+    Release,
+}
+
+#[derive(Clone, Debug)]
+pub struct HeapRequest {
+    pub subject: Subject,
+    pub sample_bytes: u64,
+    /// In percent of one CPU. `None` attaches at once, whatever it costs.
+    pub budget_percent: Option<f64>,
+    pub files: Vec<ProbedFile>,
 }
 
 /// The rules by which the probes take in processes on their own.

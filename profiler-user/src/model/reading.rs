@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::ids::{Address, Image, Moment, ProcessId};
 
 pub const PAGE_BYTES: u64 = 4096;
@@ -135,8 +137,15 @@ impl Losses {
     }
 }
 
+/// One process's part of the losses, since its mappings came to be sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OwnLosses {
+    pub records: u64,
+    pub samples: u64,
+}
+
 /// A garbage collector's running totals.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Collections {
     pub count: u64,
     pub time: Option<std::time::Duration>,

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::ids::{Address, Image, Moment, Pid, ProcessId, TargetSet};
+use super::ids::{Address, FileOffset, Image, Moment, Pid, ProcessId, TargetSet};
+use super::observation::Burst;
 use super::reading::{Sizes, Usage};
 use super::traffic::{Call, Payload, ThreadId};
 
@@ -31,13 +32,15 @@ pub enum Happening {
     Left,
     Exited(Box<Ending>),
     /// The kernel chose it as the OOM victim.
-    Doomed(Option<Sizes>),
-    /// The thread that its uprobes are tied to has ended.
-    AnchorLost,
-    /// A batch of heap probes is live, or could not be attached.
-    Attached(Result<(), String>),
-    /// Its heap probes are all gone.
-    Detached(Detachment),
+    OomVictim(Option<Sizes>),
+    /// Heap probes are live in this many more files, or could not be attached there.
+    Attached {
+        files: usize,
+        outcome: Result<(), String>,
+    },
+    /// An order to attach has run its course. `None` if it was withdrawn before it began.
+    Detached(Option<Burst>),
+    MappedCode(MappedCode),
     Sampled(Sample),
     /// A buffer of its thread's next `Called`.
     Moving(ThreadId, Payload),
@@ -46,16 +49,14 @@ pub enum Happening {
     Created(ThreadId, String),
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Detachment {
-    /// Up to this moment the probes saw every call.
-    pub stopped: Moment,
-    /// When their cost is within the budget again.
-    pub paid_at: Moment,
-    /// The CPU time that the process used under them.
-    pub cpu: Option<Duration>,
-    /// Allocations less frees, while the budget lasted.
-    pub net_blocks: i64,
+/// Executable pages of a file.
+#[derive(Clone, Debug)]
+pub struct MappedCode {
+    pub range: Range<u64>,
+    /// `None` for the first code segment of a program that `exec` has mapped.
+    pub offset: Option<FileOffset>,
+    pub inode: u64,
+    pub file_bytes: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -81,6 +82,8 @@ pub struct Sample {
     pub thread: ThreadId,
     pub of: Sampled,
     pub stack: Option<Box<StackCopy>>,
+    /// Whether it had a stack that the daemon had no room for.
+    pub lost_stack: bool,
 }
 
 #[derive(Debug)]
@@ -115,7 +118,6 @@ pub enum Sampled {
 pub enum Backing {
     Anonymous,
     File,
-    Code,
 }
 
 /// A thread's registers and the top of its stack.

@@ -1,17 +1,23 @@
 //! What the user asked for, after defaults and checks.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::ids::Pid;
+use super::process::Label;
 
 /// The kernel marks a process with one bit for each target that covers it.
 pub const MAX_TARGETS: usize = 64;
+pub const WINDOW_LIMITS: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_hours(7 * 24);
+/// The default for `--heap on`. docs/benchmarks.md shows the cost and the error around it.
+pub const DEFAULT_SAMPLE_BYTES: u64 = 8192;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -33,7 +39,26 @@ pub struct Settings {
     pub capacity: Capacity,
     /// Whether to ask the servers in `DEBUGINFOD_URLS` for missing debug files.
     pub debuginfod: bool,
+    /// Where to record the detector's input.
+    pub evidence_file: Option<PathBuf>,
     pub experiment: Experiment,
+}
+
+impl Settings {
+    /// As much of `wanted` as can be used without a restart.
+    pub fn reloaded(&self, wanted: &Self) -> Self {
+        Self {
+            syscalls: self.syscalls,
+            profile: self.profile,
+            requests: self.requests,
+            routes: self.routes.clone(),
+            ruby_objects: self.ruby_objects,
+            capacity: self.capacity,
+            debuginfod: self.debuginfod,
+            evidence_file: self.evidence_file.clone(),
+            ..wanted.clone()
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -112,8 +137,7 @@ pub struct Policy {
     pub sample_bytes: Option<u64>,
     pub budget_percent: f64,
     pub top: usize,
-    /// Names and values.
-    pub labels: Vec<(String, String)>,
+    pub labels: Vec<Label>,
 }
 
 /// The sizes of the kernel's maps. They take memory for what they hold, not for these limits.
@@ -140,7 +164,7 @@ pub enum SyscallMode {
     Off,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum HeapMode {
     /// Probe a process while it grows, within the budget

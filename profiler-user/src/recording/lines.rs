@@ -15,18 +15,22 @@ pub enum Line<'a> {
 pub struct Lines<R> {
     reader: R,
     line: Vec<u8>,
+    limit: u64,
 }
 
 impl<R: BufRead> Lines<R> {
     pub fn new(reader: R) -> Self {
-        Self { reader, line: Vec::new() }
+        Self::with_limit(reader, MAX_LINE_BYTES)
+    }
+
+    pub fn with_limit(reader: R, limit: u64) -> Self {
+        Self { reader, line: Vec::new(), limit }
     }
 
     pub fn next_line(&mut self) -> io::Result<Option<Line<'_>>> {
         self.line.clear();
-        let length =
-            (&mut self.reader).take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut self.line)?;
-        if length as u64 <= MAX_LINE_BYTES || self.line.ends_with(b"\n") {
+        let length = (&mut self.reader).take(self.limit + 1).read_until(b'\n', &mut self.line)?;
+        if length as u64 <= self.limit || self.line.ends_with(b"\n") {
             return Ok((length > 0).then_some(Line::Whole(&self.line)));
         }
         if (&mut self.reader).take(MAX_SKIPPED_BYTES).skip_until(b'\n')? as u64 == MAX_SKIPPED_BYTES

@@ -1,5 +1,6 @@
 //! Stored events: the SQLite store, and the reader of every kind of recording.
 
+pub mod evidence;
 mod input;
 mod lines;
 mod moment;
@@ -9,7 +10,7 @@ mod selection;
 pub mod store;
 mod tally;
 
-pub use input::Input;
+pub use input::{Contents, Input};
 pub use moment::Moment;
 pub use reader::read;
 pub use selection::Selection;

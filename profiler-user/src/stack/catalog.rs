@@ -51,13 +51,18 @@ impl Catalog {
         self.named.get(&site).map(|stack| stack.blame)
     }
 
+    pub fn is_named(&self, site: SiteId) -> bool {
+        !self.unnamed.contains_key(&site)
+    }
+
     /// Makes room, when it is running out, by forgetting all but the sites in use.
-    pub fn prune(&mut self, in_use: impl FnOnce() -> HashSet<SiteId>) {
-        if self.ids.len() > MAX_SITES / 2 {
-            let in_use = in_use();
-            self.ids.retain(|_, site| in_use.contains(site));
-            self.unnamed.retain(|site, _| in_use.contains(site));
-            self.named.retain(|site, _| in_use.contains(site));
+    pub fn prune(&mut self, in_use: impl FnOnce() -> HashSet<SiteId>) -> Vec<SiteId> {
+        if self.ids.len() <= MAX_SITES / 2 {
+            return Vec::new();
         }
+        let in_use = in_use();
+        self.ids.retain(|_, site| in_use.contains(site));
+        self.unnamed.retain(|site, _| in_use.contains(site));
+        self.named.extract_if(|site, _| !in_use.contains(site)).map(|(site, _)| site).collect()
     }
 }

@@ -37,6 +37,8 @@ pub struct Layout {
     pub data: Range<u64>,
     /// From the offsets of its code to their addresses. It wraps.
     pub code_shift: Option<u64>,
+    /// Where its first segment of code begins in the file.
+    pub code_offset: Option<u64>,
     pub build_id: Option<Vec<u8>>,
     /// The debug file's name and checksum.
     pub debug_link: Option<(Vec<u8>, u32)>,
@@ -70,6 +72,7 @@ impl Layout {
                     }
                     if segment.p_flags(LE).contains(elf::PF_X) {
                         layout.code_shift.get_or_insert(start.wrapping_sub(segment.p_offset(LE)));
+                        layout.code_offset.get_or_insert(segment.p_offset(LE));
                     }
                     layout.segments.extend(span(segment.file_range(LE), start))
                 }

@@ -164,6 +164,14 @@ impl Modules {
         Some(module)
     }
 
+    /// The one open module whose file has this inode number and size. The kernel's own number for a
+    /// device is not the one that `stat` gives on every file system, so that is left out.
+    pub fn find(&self, inode: u64, bytes: u64) -> Option<Rc<Module>> {
+        let alike = self.open.iter().filter(|(key, _)| (key[1], key[2]) == (inode, bytes));
+        let mut alike = alike.filter_map(|(_, module)| module.upgrade());
+        alike.next().filter(|_| alike.next().is_none())
+    }
+
     /// Closes the files that no process needs, so that deleted ones give up their disk space.
     pub fn close_unused(&mut self) {
         self.recent.clear();

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::rc::Rc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, thread};
 
 use super::debug_files::hex;
@@ -94,15 +94,11 @@ impl Namer {
         }
     }
 
-    /// Stores the answers that have come, and waits up to `patience` for the rest.
-    pub fn collect(&mut self, patience: Duration) {
-        let deadline = Instant::now() + patience;
+    /// Stores the answers that have come, and returns whether there were any.
+    pub fn collect(&mut self) -> bool {
+        let asked = self.asked.len();
         while let Some((module, offsets)) = self.asked.front() {
-            let Ok(response) =
-                self.responses.recv_timeout(deadline.saturating_duration_since(Instant::now()))
-            else {
-                return;
-            };
+            let Ok(response) = self.responses.try_recv() else { break };
             if let Err(error) = &response
                 && self.failed.insert(module.serial)
             {
@@ -112,10 +108,7 @@ impl Namer {
             store(module, offsets, response.unwrap_or_default());
             self.asked.pop_front();
         }
-    }
-
-    pub fn is_busy(&self) -> bool {
-        !self.asked.is_empty()
+        self.asked.len() < asked
     }
 
     /// The paths of the modules that have newly proved unreadable.

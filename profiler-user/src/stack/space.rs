@@ -7,6 +7,8 @@ use super::module::{Module, Modules};
 use crate::host::files::{self, Root};
 use crate::host::memory::{self, CodeMapping};
 use crate::model::ids::{Address, FileOffset, LinkAddress, Pid};
+use crate::model::reading::PAGE_BYTES;
+use crate::model::record::MappedCode;
 
 /// The rest of a process's code is left unnamed.
 const MAX_MAPPINGS: usize = 4096;
@@ -26,7 +28,7 @@ impl AddressSpace {
         }
         let known = |mapping: &CodeMapping| {
             self.entry(Address(mapping.range.start))
-                .filter(|(old, _)| old == mapping)
+                .filter(|(old, _)| old.is_same_code(mapping))
                 .map(|it| it.1.clone())
         };
         // Open all before reading any: the process may have only a moment to live.
@@ -42,6 +44,21 @@ impl AddressSpace {
             Some((mapping, module))
         });
         self.mappings = read.collect();
+    }
+
+    /// Takes in a new mapping without a look at the process, which may be gone. Its file must be
+    /// open already.
+    pub fn add(&mut self, code: &MappedCode, modules: &Modules) {
+        let MappedCode { range, offset, inode, file_bytes } = code.clone();
+        self.mappings
+            .retain(|(old, _)| old.range.end <= range.start || range.end <= old.range.start);
+        let Some(module) = modules.find(inode, file_bytes) else { return };
+        let first = module.layout.code_offset.map(|at| FileOffset(at / PAGE_BYTES * PAGE_BYTES));
+        if let Some(offset) = offset.or(first).filter(|_| self.mappings.len() < MAX_MAPPINGS) {
+            let at = self.mappings.partition_point(|(old, _)| old.range.start < range.start);
+            let path = module.path.clone();
+            self.mappings.insert(at, (CodeMapping { range, offset, inode, path }, module));
+        }
     }
 
     fn entry(&self, address: Address) -> Option<&(CodeMapping, Rc<Module>)> {
@@ -100,9 +117,13 @@ impl AddressSpace {
         self.mappings.iter().map(|(_, module)| module)
     }
 
+    pub fn is_go(&self) -> bool {
+        self.modules().any(|module| module.layout.is_go)
+    }
+
     /// The likely reason that none of its modules has an allocator, with the remedy if there is one.
     pub fn why_no_allocator(&self) -> &'static str {
-        if self.modules().any(|module| module.layout.is_go) {
+        if self.is_go() {
             "it is a Go program, whose allocator cannot be probed safely"
         } else if self.modules().all(|module| !module.layout.is_readable()) {
             "it is not a well-formed program for x86-64"

@@ -120,12 +120,10 @@ impl Targets {
         let by_tree = self.cgroups().count() < self.list.len();
         let running = process::all()
             .take_while(|_| by_tree)
-            .filter_map(|pid| Some((pid, process::glance(pid)?)));
-        let running: Vec<_> = running.filter(|(_, glance)| !glance.is_kernel_thread).collect();
+            .filter_map(|pid| Some((pid, process::stat(pid)?)));
+        let running: Vec<_> = running.filter(|(_, stat)| !stat.is_kernel_thread).collect();
         let mut children = HashMap::<Pid, Vec<Pid>>::new();
-        running
-            .iter()
-            .for_each(|(pid, glance)| children.entry(glance.parent).or_default().push(*pid));
+        running.iter().for_each(|(pid, stat)| children.entry(stat.parent).or_default().push(*pid));
 
         for (index, (_, resolved)) in self.list.iter().enumerate() {
             let mut pending: Vec<Pid> = match resolved {
@@ -161,7 +159,7 @@ impl Targets {
         // v1 shows a process that is ending in its top cgroup, so ask only while it is alive.
         let paths = process::live_thread(pid).and_then(|thread| {
             cgroup::memberships(thread)
-                .filter(|_| process::glance(thread).is_some_and(|it| it.shows_memory()))
+                .filter(|_| process::stat(thread).is_some_and(|it| it.shows_memory()))
         });
         let Some(paths) = paths else { return named.map(CgroupTarget::place) };
         let (_, _, path) = paths.iter().find(|(id, ..)| *id == wanted)?;
@@ -179,13 +177,13 @@ impl CgroupTarget {
 pub fn check(id: Pid) -> Result<Pid, Failure> {
     let refuse =
         |why: &str, hint: &str| Failure::new(format!("cannot watch pid {id}: {why}")).hint(hint);
-    let (Some(pid), Some(glance)) = (process::owner(id), process::glance(id)) else {
+    let (Some(pid), Some(stat)) = (process::owner(id), process::stat(id)) else {
         return Err(refuse(
             "no such process",
             "check it with `ps`; in a container, give the PID that memtide would see",
         ));
     };
-    if glance.is_kernel_thread {
+    if stat.is_kernel_thread {
         return Err(refuse(
             "it is a kernel thread",
             "it has no user memory and makes no syscalls: name a user process",

@@ -134,11 +134,7 @@ fn a_deleted_or_replaced_binary_is_probed_and_named_as_it_runs() {
 
 #[test]
 fn a_process_that_ends_before_any_report_still_has_its_names() {
-    let program = Workload::new("heap.c").build();
-    // Through a shell, so that memtide opens the program only as it reads the mappings.
-    let command = shell(&format!("exec {}", program.display()));
-    let mut memtide = Memtide::run("--interval 1m --window 1m", &command);
-    wait_until("memtide has opened it", || proc::has_open(memtide.process.pid(), &program));
+    let mut memtide = Memtide::run("--interval 1m --window 1m", &workload("heap.c"));
     memtide.process.send("hoard 100 of 100000");
     let sites = memtide.finish().of("site");
     let hoard = sites.iter().find(|site| site["source"] == "malloc" && site.is_at("hoard_blocks"));

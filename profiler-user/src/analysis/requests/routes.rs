@@ -21,8 +21,6 @@ const MAX_ROUTES: usize = 500;
 const MAX_SYSCALLS: usize = 12;
 const OTHER: &str = "(other)";
 const FIRST_BUCKET_NS: u64 = 128;
-/// Fewer descriptors than this may be a route's lasting connections.
-const LEAST_LEAKED_DESCRIPTORS: u64 = 4;
 
 #[derive(Default)]
 pub struct RouteLog {
@@ -138,11 +136,11 @@ impl RouteLog {
         self.routes.get(route.0).map(|totals| totals.sums.route.clone())
     }
 
-    /// The route that has most of the descriptors that a process has `gained`.
-    pub fn descriptor_leaker(&self, gained: f64) -> Option<RouteId> {
+    /// The route that has left most descriptors open, and how many.
+    pub fn most_descriptors(&self) -> Option<(String, u64)> {
         let (route, count) =
             self.open_descriptors().into_iter().max_by_key(|&(route, count)| (count, route))?;
-        (count >= LEAST_LEAKED_DESCRIPTORS && count as f64 >= gained / 2.0).then_some(route)
+        Some((self.name(route)?, count))
     }
 
     /// Those with requests, or that still hold something. `retained` is `None` without heap probes.

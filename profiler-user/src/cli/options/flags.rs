@@ -92,6 +92,9 @@ pub struct Options {
     /// Ask the servers in DEBUGINFOD_URLS for missing debug files
     #[arg(long)]
     pub debuginfod: bool,
+    /// Append all that verdicts rest on to a file, for `memtide replay`
+    #[arg(long, value_name = "FILE")]
+    pub record_evidence: Option<PathBuf>,
     #[arg(long, hide = true)]
     pub experiment_first_byte: bool,
     #[arg(long, hide = true)]

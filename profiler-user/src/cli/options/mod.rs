@@ -16,6 +16,7 @@ use std::time::Duration;
 use humantime::format_duration;
 
 use crate::model::failure::Failure;
+use crate::model::process::Label;
 use crate::model::settings::{
     Capacity, Experiment, HeapMode, MAX_TARGETS, Policy, Profiling, Selector, Settings,
     SyscallMode, Target,
@@ -84,6 +85,7 @@ impl Options {
                 blocks: self.max_blocks.or(file.max_blocks).unwrap_or(capacity.blocks),
             },
             debuginfod: self.debuginfod || file.debuginfod,
+            evidence_file: self.record_evidence.clone().or_else(|| file.record_evidence.clone()),
             experiment: Experiment {
                 first_byte: self.experiment_first_byte,
                 empty_probes: self.experiment_empty_probes,
@@ -170,7 +172,7 @@ fn policy(layers: &[&PolicyArgs], heap: HeapMode) -> Result<Arc<Policy>, String>
         sample_bytes: layers.iter().find_map(|args| args.sample_bytes),
         budget_percent: layers.iter().find_map(|args| args.budget).unwrap_or(5.0),
         top: layers.iter().find_map(|args| args.top).unwrap_or(10) as usize,
-        labels: labels.into_iter().collect(),
+        labels: labels.into_iter().map(|(name, value)| Label { name, value }).collect(),
     }))
 }
 

@@ -60,7 +60,8 @@ fn a_flag_wins_over_a_target_table_and_that_over_the_top_level() {
     let settings = watch("--top 3", file);
     let own = &settings.targets[0].policy;
     assert_eq!((own.top, own.budget_percent, own.heap), (3, 2.0, HeapMode::Off));
-    assert_eq!(own.labels, [("a".into(), "top".into()), ("b".into(), "own".into())]);
+    let labels: Vec<_> = own.labels.iter().map(|it| (&*it.name, &*it.value)).collect();
+    assert_eq!(labels, [("a", "top"), ("b", "own")]);
     assert_eq!(settings.targets[1].policy.budget_percent, 1.0);
     assert_eq!(watch("--pid 1", file).targets.len(), 1);
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
+use crate::model::settings::WINDOW_LIMITS;
+
 type Parsed<T> = Result<T, String>;
 
 const DAY: u64 = 24 * 60 * 60;
@@ -18,7 +20,7 @@ pub fn interval(text: &str) -> Parsed<Duration> {
 }
 
 pub fn window(text: &str) -> Parsed<Duration> {
-    duration_within(text, Duration::from_millis(100), 7 * DAY)
+    duration_within(text, *WINDOW_LIMITS.start(), WINDOW_LIMITS.end().as_secs())
 }
 
 pub fn duration(text: &str) -> Parsed<Duration> {

@@ -14,7 +14,7 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 use nix::unistd::{self, Uid, User};
 use tokio::sync::oneshot;
 
-use crate::daemon::foresight;
+use crate::collect::HeldCommand;
 use crate::model::failure::Failure;
 use crate::model::ids::Pid;
 
@@ -100,9 +100,9 @@ impl HeldChild {
         self.pid
     }
 
-    pub fn foreseen(&self) -> foresight::Child {
+    pub fn command(&self) -> HeldCommand {
         let identity = self.user.as_ref().map(|user| (user.uid.as_raw(), user.gid.as_raw()));
-        foresight::Child { pid: self.pid, program: self.program.clone(), identity }
+        HeldCommand { pid: self.pid, program: self.program.clone(), identity }
     }
 
     /// Lets the command start, and passes signals on to it from now on.

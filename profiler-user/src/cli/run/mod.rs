@@ -61,7 +61,7 @@ impl Run {
             let emitter = Emitter::new(Outputs::open(&outputs)?)
                 .observed_by(move |event| observer.borrow_mut().observe(event));
             let mut daemon = Daemon::load(settings, emitter)?;
-            daemon.begin(Some(child.foreseen()))?;
+            daemon.begin(Some(child.command()))?;
             let mut ended = Box::pin(child.release()?);
             // Whatever becomes of the watching, the command is seen to its end.
             let watched = daemon.run_until(&mut ended).await;

@@ -1,0 +1,21 @@
+//! Charges a loss to the process that had it, so that only its evidence is distrusted.
+
+use crate::atomic;
+use crate::config::entry;
+use crate::mappings::SUSPECTS;
+
+/// A record of a mapping, or of the process's life.
+#[inline(never)]
+pub fn note_lost_record(process: u32) {
+    if let Some(plan) = entry(&SUSPECTS, &process) {
+        atomic::add(&mut plan.lost_records, 1);
+    }
+}
+
+/// A stack, a block, or a count of calls.
+#[inline(never)]
+pub fn note_lost_sample(process: u32) {
+    if let Some(plan) = entry(&SUSPECTS, &process) {
+        atomic::add(&mut plan.lost_samples, 1);
+    }
+}

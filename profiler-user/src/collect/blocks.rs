@@ -1,0 +1,127 @@
+//! Joins the kernel's live blocks to their stacks, and scales the samples up.
+
+use std::collections::HashMap;
+
+use super::holdings::{Extent, Reading};
+use crate::model::ids::{Address, Moment, SiteId};
+use crate::model::observation::{Holding, Source};
+use crate::model::reading::Block;
+use crate::model::traffic::RouteId;
+
+/// The largest few blocks are measured page by page. A buffer that doubles when it is full grows
+/// in rare steps, and only its touched pages show the steady leak behind them.
+const MEASURED_BLOCKS: usize = 32;
+const MEASURED_FROM_BYTES: u64 = 128 << 10;
+
+/// What a sampled block stands for: itself, over its chance of being sampled.
+pub fn estimate(block: &Block, footprint: fn(u64) -> u64) -> Holding {
+    let size = block.size as f64;
+    let exact = block.sample_bytes <= 1 || block.size == 0;
+    let count = if exact { 1.0 } else { -1.0 / (-size / block.sample_bytes as f64).exp_m1() };
+    Holding { count, size: size * count, used: footprint(block.size) as f64 * count }
+}
+
+#[derive(Default)]
+pub struct BlockSites {
+    origins: HashMap<(Address, Moment), Origin>,
+    by_route: HashMap<Origin, f64>,
+}
+
+/// The stack that made a block, and the route of the request that it was made in.
+pub type Origin = (Option<SiteId>, Option<RouteId>);
+
+impl BlockSites {
+    pub fn note(&mut self, address: Address, born: Moment, site: Option<SiteId>) {
+        self.origins.insert((address, born), (site, None));
+    }
+
+    pub fn claim(&mut self, address: Address, born: Moment, route: RouteId) {
+        self.origins.entry((address, born)).and_modify(|origin| origin.1 = Some(route));
+    }
+
+    pub fn site_of(&self, block: &Block) -> Option<SiteId> {
+        self.origins.get(&(block.address, block.born))?.0
+    }
+
+    pub fn sites(&self) -> impl Iterator<Item = SiteId> {
+        self.origins.values().filter_map(|origin| origin.0)
+    }
+
+    /// The live bytes when they were last summed.
+    pub fn by_route(&self) -> &HashMap<Origin, f64> {
+        &self.by_route
+    }
+
+    /// Adds `live` to a reading, and forgets the blocks that were gone when that began.
+    pub fn read(&mut self, live: &[Block], footprint: fn(u64) -> u64, reading: &mut Reading) {
+        let mut large: Vec<&Block> =
+            live.iter().filter(|block| block.size >= MEASURED_FROM_BYTES).collect();
+        large.sort_by_key(|block| (std::cmp::Reverse(block.size), block.born));
+        large.truncate(MEASURED_BLOCKS);
+
+        self.by_route.clear();
+        let mut kept: HashMap<_, _> =
+            self.origins.extract_if(|&(_, born), _| born >= reading.at).collect();
+        for block in live {
+            let key = (block.address, block.born);
+            let origin = self.origins.get(&key).or(kept.get(&key)).copied();
+            kept.extend(origin.map(|origin| (key, origin)));
+            let (origin, holding) = (origin.unwrap_or_default(), estimate(block, footprint));
+            *self.by_route.entry(origin).or_default() += holding.size;
+            let (source, site) = (Source::Malloc, origin.0);
+            if block.size >= MEASURED_FROM_BYTES && large.contains(&block) {
+                let range = block.address.0..block.address.0.saturating_add(block.size);
+                reading.extents.push(Extent { source, site, range, is_anonymous: true, holding });
+            } else {
+                reading.add(source, site, holding);
+            }
+        }
+        self.origins = kept;
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::model::ids::{Image, ProcessId};
+
+    pub fn block(address: u64, size: u64, born: Moment, sample_bytes: u64) -> Block {
+        Block {
+            process: ProcessId(1),
+            image: Image(0),
+            address: Address(address),
+            size,
+            born,
+            sample_bytes,
+        }
+    }
+
+    #[test]
+    fn sampling_by_bytes_is_unbiased_for_small_and_large_blocks_alike() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for size in [24, 1000, 8192, 100_000] {
+            let blocks = 100_000_000 / size;
+            let (mut until_sample, mut total) = (0, 0.0);
+            for _ in 0..blocks {
+                if size >= until_sample {
+                    total += estimate(&block(0, size, Moment(0), 8192), |size| size).size;
+                    until_sample = profiler_common::sample_gap(random.u32(..), 8192);
+                } else {
+                    until_sample -= size;
+                }
+            }
+            assert!((total / (blocks * size) as f64 - 1.0).abs() < 0.03, "{size}: {total}");
+        }
+    }
+
+    #[test]
+    fn a_block_at_a_reused_address_does_not_inherit_the_old_stack() {
+        let mut sites = BlockSites::default();
+        sites.note(Address(16), Moment(1), Some(SiteId(7)));
+        let mut reading = Reading::new(Moment(3), []);
+        sites.read(&[block(16, 10, Moment(2), 1)], |size| size, &mut reading);
+        let holdings = crate::collect::holdings::tests::holdings(reading);
+        assert_eq!(holdings, [(None, Holding { count: 1.0, size: 10.0, used: 10.0 })].into());
+        assert_eq!(sites.sites().count(), 0);
+    }
+}

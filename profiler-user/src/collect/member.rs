@@ -1,0 +1,112 @@
+//! Who a followed process is, and the one way by which anything about it reaches the detector.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::outbox::Outbox;
+use crate::model::ids::{Image, Moment, Pid, ProcessId, TargetSet};
+use crate::model::observation::{Coverage, Description, Observation};
+use crate::model::plan::{Order, Subject};
+use crate::model::process::Process;
+use crate::model::record::Identity;
+use crate::model::settings::{Policy, Settings};
+use crate::targets::Place;
+
+pub struct Member {
+    pub id: ProcessId,
+    pub pid: Pid,
+    /// A thread that is alive, through which its memory is read and its probes are attached.
+    pub thread: Pid,
+    pub image: Image,
+    pub image_began: Moment,
+    pub targets: TargetSet,
+    pub policy: Arc<Policy>,
+    /// How events name it.
+    pub about: Process,
+    window: Duration,
+    /// What the detector was last told.
+    description: Option<Box<Description>>,
+    coverage: Coverage,
+}
+
+impl Member {
+    pub fn new(
+        id: ProcessId,
+        image: Image,
+        identity: Identity,
+        since: Moment,
+        settings: &Settings,
+    ) -> Self {
+        let Identity { pid, comm, targets, start_boottime_ns } = identity;
+        let process_key = format!("{pid}-{start_boottime_ns}");
+        let mut member = Self {
+            id,
+            pid,
+            thread: pid,
+            image,
+            image_began: since,
+            targets,
+            policy: settings.policy.clone(),
+            about: Process { pid: pid.0, comm, process_key, ..Process::default() },
+            window: settings.window,
+            description: None,
+            coverage: Coverage::default(),
+        };
+        member.retarget(targets, settings);
+        member
+    }
+
+    pub fn retarget(&mut self, targets: TargetSet, settings: &Settings) {
+        let first = settings.targets.get(targets.0.trailing_zeros() as usize);
+        let first = first.filter(|_| settings.alone.is_none_or(|pid| pid == self.pid));
+        self.policy = first.map_or(&settings.policy, |target| &target.policy).clone();
+        (self.targets, self.window) = (targets, settings.window);
+        self.about.labels.clone_from(&self.policy.labels);
+    }
+
+    pub fn place(&self) -> Place {
+        let Process { cgroup, unit, container, .. } = self.about.clone();
+        Place { cgroup, unit, container }
+    }
+
+    pub fn set_place(&mut self, Place { cgroup, unit, container }: Place) {
+        (self.about.cgroup, self.about.unit, self.about.container) = (cgroup, unit, container);
+    }
+
+    pub fn begin_image(&mut self, image: Image, now: Moment) {
+        (self.image, self.image_began, self.thread) = (image, now, self.pid);
+        self.coverage = Coverage::default();
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject { process: self.id, pid: self.pid, thread: self.thread }
+    }
+
+    /// Sends observations, after any change in the description or the coverage that they rest on.
+    pub fn observe(
+        &mut self,
+        coverage: Coverage,
+        news: impl IntoIterator<Item = Observation>,
+        out: &mut Outbox,
+    ) {
+        let (heap, window) = (self.policy.heap, self.window);
+        let is_current =
+            |it: &Description| (&it.process, it.heap, it.window) == (&self.about, heap, window);
+        let described = (!self.description.as_deref().is_some_and(is_current)).then(|| {
+            let description = Box::new(Description { process: self.about.clone(), heap, window });
+            Observation::Described(self.description.insert(description).clone())
+        });
+        let covered = (std::mem::replace(&mut self.coverage, coverage) != coverage)
+            .then_some(Observation::Coverage(coverage));
+        let all = described.into_iter().chain(covered).chain(news);
+        out.observations.extend(all.map(|observation| (self.id, observation)));
+    }
+
+    pub fn order(&self, order: Option<Order>, out: &mut Outbox) {
+        out.orders.extend(order.map(|order| (self.id, order)));
+    }
+
+    pub fn notice(&self, code: &str, message: impl Into<String>, out: &mut Outbox) {
+        out.notice(Some(&self.about), code, message);
+    }
+}

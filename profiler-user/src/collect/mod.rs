@@ -1,0 +1,440 @@
+//! Does all the reading, and turns readings and the probes' records into observations.
+//!
+//! In each *round* it reads every process. Reads that can be slow run on other threads, and each
+//! process is ready as soon as its own are done.
+
+mod blocks;
+mod command;
+mod heap;
+mod holdings;
+mod interpreter;
+mod jobs;
+mod mappings;
+mod member;
+mod outbox;
+mod pool;
+mod probing;
+mod process;
+mod requests;
+mod roster;
+mod sampler;
+mod survivors;
+mod vitals;
+
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+pub use self::blocks::estimate;
+pub use self::command::HeldCommand;
+use self::jobs::Jobs;
+pub use self::outbox::Outbox;
+pub use self::process::Followed;
+use self::process::Stage;
+pub use self::requests::retained;
+use self::roster::Roster;
+pub use self::sampler::NAMES_PATIENCE;
+use crate::kernel::Kernel;
+use crate::model::ids::{Moment, Pid, ProcessId, TargetSet};
+use crate::model::plan::Adoption;
+use crate::model::reading::{Activity, Block, Losses};
+use crate::model::settings::{HeapMode, Settings};
+use crate::model::wish::Wish;
+use crate::stack::Modules;
+use crate::stack::names::Namer;
+use crate::targets::Targets;
+
+/// A cgroup or a child can appear between a look at the host and telling the probes, so look
+/// again until nothing is new. After the first pass, the probes take in the rest themselves.
+const MAX_PASSES: usize = 4;
+/// Spreads the page-table walks of a large host over several reports.
+const MAX_SHARING_READS: usize = 256;
+/// Each drain blocks for a grace period. A verdict needs only this many counts of heap calls.
+const DRAINS_PER_WINDOW: u32 = 12;
+/// It keeps the probes' 32-bit buckets from wrapping.
+const MAX_DRAIN_GAP: Duration = Duration::from_secs(5);
+/// Processes that end within this time share a drain, unless there are very many.
+const CLOSING_SPACING: Duration = Duration::from_millis(250);
+const MAX_ENDED: usize = 1000;
+/// How often to look for the results of slow reads, and for names, while waiting for them.
+const POLL: Duration = Duration::from_millis(2);
+
+pub struct Collector {
+    pub kernel: Kernel,
+    pub targets: Targets,
+    pub roster: Roster,
+    pub out: Outbox,
+    /// As of the last round.
+    pub losses: Losses,
+    settings: Rc<Settings>,
+    has_links: bool,
+    modules: Modules,
+    namer: Namer,
+    jobs: Jobs,
+    /// What the probes have counted since each process's last report.
+    activities: HashMap<ProcessId, Activity>,
+    drained_at: Moment,
+    /// Whether the kernel's map of blocks may hold any.
+    has_blocks: bool,
+    next_adjustment: Option<Moment>,
+}
+
+pub struct Round {
+    pub now: Moment,
+    pub is_report: bool,
+    /// Processes that are not ready by then go on with what they have.
+    pub deadline: Moment,
+    waiting: BTreeSet<ProcessId>,
+}
+
+impl Collector {
+    /// `has_links` says whether the kernel has multi-uprobe links. Only `--ruby-objects` asks.
+    pub fn new(
+        kernel: Kernel,
+        targets: Targets,
+        settings: Rc<Settings>,
+        has_links: bool,
+    ) -> Result<Self> {
+        let inbox = kernel.inbox().clone();
+        Ok(Self {
+            namer: Namer::start(settings.debuginfod)?,
+            jobs: Jobs::new(move || inbox.wake()),
+            kernel,
+            targets,
+            roster: Roster::default(),
+            out: Outbox::default(),
+            losses: Losses::default(),
+            settings,
+            has_links,
+            modules: Modules::default(),
+            activities: HashMap::new(),
+            drained_at: Moment::now(),
+            has_blocks: false,
+            next_adjustment: None,
+        })
+    }
+
+    /// Follows the targets' present members, or else the command alone, from its `exec` on.
+    pub fn begin(&mut self, command: Option<HeldCommand>) -> Result<()> {
+        let own = (Pid(std::process::id()), Adoption::Ignore);
+        let Some(command) = command else {
+            self.kernel.adopt(&[own])?;
+            self.set_scope()?;
+            return self.adopt_members();
+        };
+        self.kernel.adopt(&[own, (command.pid, Adoption::AtExec(TargetSet::only(0)))])?;
+        self.take_records();
+        for followed in self.roster.live.values_mut() {
+            followed.stage = Stage::Held;
+            if followed.member.policy.heap == HeapMode::On {
+                followed.adjust_sampler(
+                    Moment::now(),
+                    true,
+                    &self.settings,
+                    &mut self.kernel,
+                    &mut self.out,
+                );
+                followed.sampler.get_or_insert_default().preopened =
+                    command.open_modules(&mut self.modules);
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps all that is known of the processes that are still within a target.
+    pub fn reconfigure(&mut self, settings: Rc<Settings>, targets: Targets) -> Result<()> {
+        self.take_records();
+        let previous = std::mem::replace(&mut self.targets, targets);
+        self.settings = settings;
+        self.set_scope()?;
+        let (members, mut changes) = (self.targets.members(), Vec::new());
+        for Followed { member, .. } in self.roster.live.values_mut() {
+            let mut targets = self.targets.translate(&previous, member.targets);
+            targets |= members.get(&member.pid).copied().unwrap_or_default();
+            if targets != member.targets {
+                changes.push((member.pid, Adoption::Replace(targets)));
+            }
+            member.retarget(targets, &self.settings);
+        }
+        self.kernel.adopt(&changes)?;
+        self.take_records();
+        self.adopt_members()
+    }
+
+    fn set_scope(&self) -> Result<()> {
+        let mut told = None;
+        for _ in 0..MAX_PASSES {
+            let scope = self.targets.scope();
+            if told.as_ref() == Some(&scope) {
+                break;
+            }
+            self.kernel.set_scope(&scope)?;
+            told = Some(scope);
+        }
+        Ok(())
+    }
+
+    fn adopt_members(&mut self) -> Result<()> {
+        let mut offered = BTreeSet::new();
+        for _ in 0..MAX_PASSES {
+            let followed: HashMap<Pid, TargetSet> =
+                self.roster.live.values().map(|it| (it.member.pid, it.member.targets)).collect();
+            let is_new = |(pid, targets): &(Pid, TargetSet)| {
+                followed.get(pid).is_none_or(|has| targets.0 & !has.0 != 0) && offered.insert(*pid)
+            };
+            let members = self.targets.members().into_iter().filter(is_new);
+            let mut new: Vec<_> =
+                members.map(|(pid, targets)| (pid, Adoption::Add(targets))).collect();
+            if new.is_empty() {
+                break;
+            }
+            new.sort_by_key(|&(pid, _)| pid);
+            self.kernel.adopt(&new)?;
+            self.take_records();
+        }
+        Ok(())
+    }
+
+    fn take_records(&mut self) {
+        let (settings, out) = (&self.settings, &mut self.out);
+        for record in self.kernel.take_records() {
+            if let Some(record) = self.roster.take_record(record, settings, &self.targets, out)
+                && let Some(followed) = self.roster.get_mut(record.process)
+                && followed.ending().is_none()
+            {
+                followed.take_record(record, settings, &mut self.modules, out);
+            }
+        }
+    }
+
+    /// Takes in the slow reads that have ended, and the names that have come.
+    fn take_results(&mut self) {
+        for (id, image, job) in self.jobs.take_results() {
+            if let Some(followed) = self.roster.get_mut(id) {
+                followed.take_job(image, job, &self.kernel, &mut self.out);
+            }
+        }
+        if self.namer.collect() {
+            self.roster.all_mut().for_each(|followed| followed.take_names(&mut self.out));
+        }
+        for path in self.namer.take_failures() {
+            let message = format!(
+                "cannot read the symbols of {path}: it is malformed, or takes over 2 GiB or 30 s. Its frames keep their offsets"
+            );
+            self.out.notice(None, "symbols_failed", message);
+        }
+    }
+
+    /// Takes in all that has happened since the last call.
+    pub fn catch_up(&mut self) {
+        self.take_records();
+        self.take_results();
+    }
+
+    pub fn grant(&mut self, process: ProcessId, wish: Wish) {
+        self.roster.live.get_mut(&process).into_iter().for_each(|it| it.grant(wish.clone()));
+    }
+
+    /// Checks what each ended burst has left, and brings all probes in line with what is wanted.
+    pub fn adjust_probes(&mut self) -> Result<()> {
+        if self.roster.live.values().any(|followed| followed.heap.has_ended_burst()) {
+            // A burst whose end is read with this scan may have gone on during it.
+            let ended = self.roster.live.iter().filter(|(_, it)| it.heap.has_ended_burst());
+            let ended: Vec<ProcessId> = ended.map(|(&id, _)| id).collect();
+            let mut blocks = self.scan_blocks()?;
+            for id in ended {
+                if let Some(followed) = self.roster.live.get_mut(&id) {
+                    let unfreed = blocks.remove(&id).unwrap_or_default();
+                    followed.check_survivors(&unfreed, &self.kernel, &self.jobs);
+                }
+            }
+        }
+        let Self { settings, has_links, kernel, modules, out, .. } = self;
+        let now = Moment::now();
+        let wakes = self.roster.live.values_mut().flat_map(|followed| {
+            let wake = followed.adjust_probes(now, settings, *has_links, kernel, modules, out);
+            [wake, followed.heap.has_ended_burst().then_some(now)]
+        });
+        self.next_adjustment = wakes.flatten().min();
+        Ok(())
+    }
+
+    /// When there is next something to do, apart from rounds and records.
+    pub fn next_wake(&self) -> Option<Moment> {
+        let names = (!self.roster.closing.is_empty()).then(|| Moment::now() + 10 * POLL);
+        [self.next_adjustment, self.closing_time(), names].into_iter().flatten().min()
+    }
+
+    fn closing_time(&self) -> Option<Moment> {
+        match self.roster.ended.len() {
+            0 => None,
+            1..MAX_ENDED => Some(self.drained_at + CLOSING_SPACING),
+            _ => Some(self.drained_at),
+        }
+    }
+
+    /// Moves the probes' counts to the daemon, and reads for the last time each process that had
+    /// ended before that.
+    fn drain(&mut self) -> Result<()> {
+        let ended: Vec<ProcessId> = self.roster.ended.keys().copied().collect();
+        self.kernel.drain_into(&mut self.activities)?;
+        self.drained_at = Moment::now();
+        // Whatever counted has announced itself by now. What has not, lost that record.
+        self.take_records();
+        self.activities.retain(|&id, _| self.roster.get_mut(id).is_some());
+        for (id, followed) in
+            self.roster.live.iter_mut().filter(|(_, it)| it.heap.tracked_since.is_some())
+        {
+            let unreported =
+                self.activities.get(id).map(|activity| activity.heap).unwrap_or_default();
+            followed.note_heap_calls(self.drained_at, unreported, &mut self.out);
+        }
+
+        let now = Moment::now();
+        let has_blocks = self.roster.ended.values().any(|followed| followed.heap.has_blocks());
+        let blocks = if has_blocks { self.scan_blocks()? } else { HashMap::new() };
+        for id in ended {
+            if let Some(mut followed) = self.roster.ended.remove(&id) {
+                let blocks = blocks.get(&id).map_or(&[][..], Vec::as_slice);
+                followed.read_sites(now, blocks, None, &mut self.namer, &mut self.out);
+                self.roster.closing.insert(id, followed);
+            }
+        }
+        Ok(())
+    }
+
+    /// The processes whose last report is due. It waits for their names until `deadline`, if there
+    /// is one, and then takes all that have ended so far.
+    pub fn take_closed(&mut self, deadline: Option<Moment>) -> Result<Vec<(Followed, Activity)>> {
+        if self.closing_time().is_some_and(|time| deadline.is_some() || Moment::now() >= time) {
+            self.drain()?;
+        }
+        let mut closed = self.roster.take_closed(Moment::now());
+        while !self.roster.closing.is_empty() && deadline.is_some_and(|it| Moment::now() < it) {
+            std::thread::sleep(POLL);
+            self.take_results();
+            closed.extend(self.roster.take_closed(Moment::now()));
+        }
+        Ok(closed.into_iter().map(|followed| self.close(followed)).collect())
+    }
+
+    /// Those that still wait for names, when there is no more time for that.
+    pub fn take_unclosed(&mut self) -> Vec<(Followed, Activity)> {
+        let closing = std::mem::take(&mut self.roster.closing);
+        closing.into_values().map(|followed| self.close(followed)).collect()
+    }
+
+    fn close(&mut self, mut followed: Followed) -> (Followed, Activity) {
+        let activity = self.take_activity(followed.member.id);
+        followed.tidy_requests(Moment::now(), &self.kernel, &mut self.out);
+        followed.close(activity.heap, &mut self.kernel, &mut self.out);
+        (followed, activity)
+    }
+
+    pub fn take_activity(&mut self, process: ProcessId) -> Activity {
+        self.activities.remove(&process).unwrap_or_default()
+    }
+
+    pub fn shrink(&mut self) {
+        self.activities.shrink_to_fit();
+    }
+
+    /// The live sampled blocks of each process, with their stacks taken in. Clears the map of
+    /// blocks that no process has any more.
+    pub fn scan_blocks(&mut self) -> Result<HashMap<ProcessId, Vec<Block>>> {
+        let any_tracked = self.roster.all_mut().any(|followed| followed.heap.has_blocks());
+        // One more scan after the last is gone, for what it left behind.
+        let was_tracked = std::mem::replace(&mut self.has_blocks, any_tracked);
+        let live = if any_tracked || was_tracked { self.kernel.live_blocks()? } else { Vec::new() };
+        self.take_records();
+
+        let mut blocks = HashMap::<ProcessId, Vec<Block>>::new();
+        for block in live {
+            let owner = self.roster.get_mut(block.process);
+            if owner.is_some_and(|it| it.heap.has_blocks() && it.member.image == block.image) {
+                blocks.entry(block.process).or_default().push(block);
+            } else {
+                self.kernel.forget_block(&block);
+            }
+        }
+        Ok(blocks)
+    }
+
+    /// Reads every process. Its slow reads, and for a report its names, get `patience` to come.
+    pub fn begin_round(&mut self, is_report: bool, patience: Duration) -> Result<Round> {
+        let (window, since_drain) = (self.settings.window, Moment::now() - self.drained_at);
+        let tracks_heap = self.roster.live.values().any(|it| it.heap.tracked_since.is_some());
+        if is_report
+            || since_drain >= MAX_DRAIN_GAP
+            || (tracks_heap && since_drain >= window / DRAINS_PER_WINDOW)
+        {
+            self.drain()?;
+        }
+        let losses = self.kernel.losses();
+        if losses.records > std::mem::replace(&mut self.losses, losses).records {
+            // The record of a new process may be among them.
+            self.adopt_members()?;
+        }
+        self.roster.live.values_mut().for_each(|it| it.read_losses(&self.kernel, &mut self.out));
+
+        let now = Moment::now();
+        let blocks = self.scan_blocks()?;
+        let Self { settings, kernel, modules, namer, jobs, out, .. } = self;
+        let (mut waiting, mut vanished, mut sharing_reads) = (BTreeSet::new(), Vec::new(), 0);
+        for (&id, followed) in self.roster.live.iter_mut().filter(|(_, it)| !it.is_held()) {
+            followed.read_vitals(now, settings, kernel, modules, out);
+            if followed.vitals.has_vanished() {
+                vanished.push(id);
+                continue;
+            }
+            followed.read_sites(
+                now,
+                blocks.get(&id).map_or(&[], Vec::as_slice),
+                Some(jobs),
+                namer,
+                out,
+            );
+            if is_report {
+                followed.tidy_requests(now, kernel, out);
+                let has_room = sharing_reads < MAX_SHARING_READS;
+                sharing_reads += usize::from(has_room && followed.read_sharing(now, window, jobs));
+            }
+            waiting.insert(id);
+        }
+        vanished
+            .into_iter()
+            .for_each(|id| self.roster.retire(id, Stage::Exited(Box::default()), out));
+        if self.roster.all_mut().all(|followed| followed.sampler.is_none()) {
+            self.modules.close_unused();
+        }
+        Ok(Round { now, is_report, deadline: now + patience, waiting })
+    }
+
+    /// Waits for some of a round's processes to be ready. Their observations are then in the outbox.
+    pub fn next_ready(&mut self, round: &mut Round) -> Option<Vec<ProcessId>> {
+        while !round.waiting.is_empty() {
+            self.take_results();
+            let now = Moment::now();
+            let is_busy = |it: &Followed| {
+                it.is_reading(round.now) || (round.is_report && it.awaits_names(now))
+            };
+            let is_ready =
+                |id: &_| now >= round.deadline || !self.roster.live.get(id).is_some_and(is_busy);
+            let ready: Vec<ProcessId> = round.waiting.extract_if(.., is_ready).collect();
+            for id in &ready {
+                self.roster
+                    .live
+                    .get_mut(id)
+                    .into_iter()
+                    .for_each(|it| it.observe_size(&mut self.out));
+            }
+            if !ready.is_empty() {
+                return Some(ready);
+            }
+            std::thread::sleep(POLL);
+        }
+        None
+    }
+}

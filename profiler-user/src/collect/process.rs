@@ -1,0 +1,504 @@
+//! All that is collected on one process, from its records and from readings of it.
+
+use std::time::Duration;
+
+use super::heap::HeapProbes;
+use super::interpreter::InterpreterReader;
+use super::jobs::{Job, Jobs};
+use super::member::Member;
+use super::outbox::Outbox;
+use super::probing;
+use super::requests::Requests;
+use super::sampler::Sampler;
+use super::vitals::VitalsReader;
+use crate::analysis::calls::CallLog;
+use crate::analysis::memory::MemoryLog;
+use crate::analysis::requests::Traffic;
+use crate::kernel::Kernel;
+use crate::model::ids::{Image, Moment};
+use crate::model::observation::{Coverage, Gap, Observation};
+use crate::model::reading::{Block, HeapCalls, Usage};
+use crate::model::record::{Ending, Happening, Record, Sample, Sampled};
+use crate::model::settings::{HeapMode, Settings};
+use crate::model::wish::{Tier, Wish};
+use crate::stack::names::Namer;
+use crate::stack::{AddressSpace, Modules};
+
+pub struct Followed {
+    pub member: Member,
+    pub stage: Stage,
+    pub vitals: VitalsReader,
+    pub heap: HeapProbes,
+    /// There while its stacks are sampled.
+    pub sampler: Option<Box<Sampler>>,
+    pub interpreter: InterpreterReader,
+    /// There from its first reported syscall.
+    pub requests: Option<Box<Requests>>,
+    pub memory_log: MemoryLog,
+    pub call_log: CallLog,
+    /// The evidence that the detector wishes for.
+    tier: Tier,
+    /// When each slow reading that is under way began: of its sharing, and of its pages.
+    reading_since: [Option<Moment>; 2],
+    /// Whether the kernel's maps may hold a plan for it.
+    has_plans: bool,
+}
+
+pub enum Stage {
+    /// A child of this age or less is not worth probing.
+    Newborn {
+        until: Moment,
+    },
+    /// The child of `run`, before it has become the command.
+    Held,
+    Running,
+    /// It has left its targets alive.
+    Left,
+    Exited(Box<Ending>),
+}
+
+impl Followed {
+    /// `usage` is what it had used before, if that is known.
+    pub fn new(member: Member, stage: Stage, usage: Option<Usage>) -> Self {
+        Self {
+            stage,
+            vitals: VitalsReader::default(),
+            heap: HeapProbes::default(),
+            sampler: None,
+            interpreter: InterpreterReader::default(),
+            requests: None,
+            memory_log: MemoryLog::new(member.image_began, usage),
+            call_log: CallLog::new(member.image_began),
+            tier: Tier::Sizes,
+            reading_since: [None; 2],
+            has_plans: false,
+            member,
+        }
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        if let Stage::Exited(ending) = &self.stage { Some(ending) } else { None }
+    }
+
+    pub fn is_held(&self) -> bool {
+        matches!(self.stage, Stage::Held)
+    }
+
+    pub fn observe(&mut self, news: impl IntoIterator<Item = Observation>, out: &mut Outbox) {
+        let sampler = self.sampler.as_deref();
+        let coverage = Coverage {
+            mappings_since: sampler.and_then(|it| it.memory.since),
+            has_every_mapping: sampler.is_some_and(|it| it.memory.has_every_mapping),
+            heap_since: self.heap.tracked_since,
+            unbroken_since: self.heap.unbroken_since(),
+            has_every_block: self.heap.has_every_block,
+            is_unfit_for_probes: self.heap.is_refused,
+            has_private_heap: sampler.is_some_and(|it| it.space().is_go()),
+            is_script: self.interpreter.script.is_some(),
+        };
+        self.member.observe(coverage, news, out);
+    }
+
+    pub fn grant(&mut self, wish: Wish) {
+        match (wish, &mut self.sampler) {
+            (Wish::Evidence(tier), _) => self.tier = tier,
+            (Wish::Unwatch(blocks), Some(sampler)) => sampler.memory.survivors.unwatch(&blocks),
+            (Wish::Unwatch(_), None) => {}
+        }
+    }
+
+    /// Forgets the old program.
+    pub fn begin_image(&mut self, image: Image, now: Moment, out: &mut Outbox) {
+        self.observe([Observation::Executed], out);
+        self.member.begin_image(image, now);
+        if self.is_held() {
+            self.stage = Stage::Running;
+        }
+        (self.tier, self.vitals, self.interpreter) = Default::default();
+        self.heap.begin_image(now);
+        self.sampler.iter_mut().for_each(|sampler| sampler.begin_image(now));
+        self.requests.iter_mut().for_each(|requests| requests.traffic.abandon(now));
+    }
+
+    /// For any record but those of its life, which are the roster's.
+    pub fn take_record(
+        &mut self,
+        record: Record,
+        settings: &Settings,
+        modules: &mut Modules,
+        out: &mut Outbox,
+    ) {
+        let Record { image, time, what, .. } = record;
+        let is_current = image == self.member.image;
+        match what {
+            Happening::Sampled(sample) if is_current => {
+                self.take_sample(sample, time, modules, out)
+            }
+            Happening::MappedCode(code) if is_current => {
+                self.sampler.iter_mut().for_each(|sampler| sampler.take_code(&code, modules))
+            }
+            Happening::Moving(thread, payload) => {
+                self.traffic(time, settings).take_payload(thread, payload)
+            }
+            Happening::Called(call) => self.traffic(time, settings).take_call(&call, time),
+            Happening::Created(thread, class) => {
+                self.traffic(time, settings).take_object(thread, class)
+            }
+            Happening::OomVictim(sizes) => {
+                let sizes = sizes.or(self.vitals.latest.map(|vitals| vitals.sizes));
+                out.oom_victims.push((self.member.id, self.member.about.clone(), sizes));
+            }
+            Happening::Attached { files, outcome } => {
+                let is_first = self.heap.tracked_since.is_none();
+                self.heap.note_attached(time, files);
+                let is_go = is_first && self.sampler.as_ref().is_some_and(|it| it.space().is_go());
+                probing::take_outcome(&self.member, &mut self.heap, outcome, is_go, out);
+            }
+            Happening::Detached(burst) => self.heap.note_detached(burst),
+            _ => {}
+        }
+    }
+
+    fn take_sample(
+        &mut self,
+        sample: Sample,
+        time: Moment,
+        modules: &mut Modules,
+        out: &mut Outbox,
+    ) {
+        let gap = Observation::Gap(Gap::Samples);
+        if sample.lost_stack && out.observations.last() != Some(&(self.member.id, gap.clone())) {
+            self.observe([gap], out);
+        }
+        let Some(sampler) = &mut self.sampler else { return };
+        if let (Sampled::Block { address, .. }, Some(requests)) = (&sample.of, &mut self.requests) {
+            requests.traffic.take_block(sample.thread, *address, time);
+        }
+        if sample.stack.is_some() {
+            sampler.refresh_space(self.member.thread, modules);
+        }
+        sampler.take_sample(sample, time, self.interpreter.script.as_deref_mut());
+    }
+
+    fn traffic(&mut self, now: Moment, settings: &Settings) -> &mut Traffic {
+        let new = || Box::new(Requests::new(now, &settings.routes));
+        let traffic = &mut self.requests.get_or_insert_with(new).traffic;
+        traffic.routes.heaviest = self.member.policy.top;
+        traffic.routes.probed_since = self.heap.unbroken_since();
+        traffic.routes.counts_objects = self.heap.counts_objects;
+        self.has_plans = true;
+        traffic
+    }
+
+    /// `None` if it should have no heap probes.
+    fn wanted_probes(&self) -> Option<probing::Terms> {
+        probing::terms(&self.member.policy, self.tier).filter(|_| !self.heap.is_refused)
+    }
+
+    /// Brings its probes in line with what is wanted. Returns when to look again.
+    pub fn adjust_probes(
+        &mut self,
+        now: Moment,
+        settings: &Settings,
+        has_links: bool,
+        kernel: &mut Kernel,
+        modules: &mut Modules,
+        out: &mut Outbox,
+    ) -> Option<Moment> {
+        let wants_memory = self.member.policy.heap == HeapMode::On || self.tier != Tier::Sizes;
+        let wants_stacks = wants_memory || settings.profile.is_on();
+        match self.stage {
+            Stage::Newborn { until } if now < until => return wants_stacks.then_some(until),
+            _ if !wants_stacks && self.sampler.is_none() && !self.heap.has_blocks() => return None,
+            _ => {}
+        }
+        let terms = self.wanted_probes();
+        if terms.is_none() {
+            self.member.order(self.heap.release(), out);
+            if self.heap.is_off() {
+                self.forget_heap();
+            }
+        }
+        self.adjust_sampler(now, wants_memory, settings, kernel, out);
+        let sampler = self.sampler.as_mut().filter(|_| !matches!(self.stage, Stage::Held));
+        let mut retry = None;
+        if let Some(sampler) = sampler {
+            sampler.refresh_space(self.member.thread, modules);
+            retry = open_interpreter(
+                &self.member,
+                &mut self.interpreter,
+                sampler.space(),
+                now,
+                settings,
+                kernel,
+                out,
+            );
+        }
+
+        let Some((terms, sampler)) = terms.zip(self.sampler.as_ref()) else { return retry };
+        let (member, heap) = (&mut self.member, &mut self.heap);
+        let marks = (settings.ruby_objects)
+            .then(|| probing::object_marks(member, heap, &mut self.interpreter, has_links, out));
+        let places =
+            probing::places(sampler, matches!(self.stage, Stage::Held), marks.flatten(), settings);
+        let loading = match places {
+            Some(places) => {
+                probing::attach(now, member, heap, terms, places, out);
+                None
+            }
+            None if matches!(self.stage, Stage::Held) => None,
+            None => probing::await_allocator(now, member, heap, sampler.space(), out),
+        };
+        retry.into_iter().chain(loading).min()
+    }
+
+    /// Starts or stops sampling its stacks, and among them those of its mappings and faults.
+    pub fn adjust_sampler(
+        &mut self,
+        now: Moment,
+        wants_memory: bool,
+        settings: &Settings,
+        kernel: &mut Kernel,
+        out: &mut Outbox,
+    ) {
+        let (id, mut outcome) = (self.member.id, Ok(()));
+        if self.sampler.is_none() && settings.profile.is_on() {
+            outcome = kernel.profile(id);
+        }
+        let sampler = self.sampler.get_or_insert_default();
+        if sampler.memory.since.is_some() != wants_memory {
+            sampler.sample_memory(wants_memory.then_some(now));
+            if wants_memory {
+                outcome = outcome.and(kernel.start_sampling(id));
+            } else {
+                kernel.stop_sampling(id);
+            }
+        }
+        if let Err(error) = outcome {
+            let message = format!("{error:#}, so some of its stacks are not sampled");
+            self.member.notice("probe_failed", message, out);
+        }
+        self.sampler.take_if(|_| !wants_memory && !settings.profile.is_on());
+        self.has_plans = true;
+    }
+
+    fn forget_heap(&mut self) {
+        if self.heap.tracked_since.take().is_some() {
+            self.sampler.iter_mut().for_each(|sampler| sampler.forget_heap());
+        }
+    }
+
+    /// Keeps the blocks that later bursts should look out for. Any other may now be freed unseen.
+    pub fn check_survivors(&mut self, unfreed: &[Block], kernel: &Kernel, jobs: &Jobs) {
+        let Some(burst) = self.heap.begin_check() else { return };
+        let goes_on = self.wanted_probes().is_some_and(|terms| terms.budget_percent.is_some());
+        let check =
+            self.sampler.as_mut().filter(|_| goes_on).map(|it| it.begin_check(burst, unfreed));
+        let kept = check.as_ref().map(|check| check.blocks()).unwrap_or_default();
+        unfreed.iter().filter(|block| !kept.contains(block)).for_each(|it| kernel.forget_block(it));
+        match check {
+            Some(check) => self.submit(Job::Survivors(check), jobs),
+            None => {
+                self.heap.end_check();
+                self.forget_heap();
+            }
+        }
+    }
+
+    fn submit(&self, job: Job, jobs: &Jobs) {
+        let Member { id, image, thread, .. } = self.member;
+        jobs.submit(move || (id, image, job.run(thread)));
+    }
+
+    pub fn take_job(&mut self, image: Image, job: Job, kernel: &Kernel, out: &mut Outbox) {
+        let sampler = self.sampler.as_mut().filter(|_| image == self.member.image);
+        match job {
+            Job::Sharing(sharing) => {
+                self.reading_since[0] = None;
+                self.vitals.sharing = sharing.filter(|_| image == self.member.image);
+            }
+            Job::Pages(reading) => {
+                self.reading_since[1] = None;
+                let news = sampler.map(|sampler| sampler.end_reading(reading));
+                self.observe(news.into_iter().flatten(), out);
+            }
+            Job::Survivors(check) => {
+                self.heap.end_check();
+                if let Some((news, dead)) = sampler.map(|it| it.memory.survivors.end_check(check)) {
+                    dead.iter().for_each(|block| kernel.forget_block(block));
+                    self.observe([news], out);
+                }
+            }
+        }
+    }
+
+    pub fn read_losses(&mut self, kernel: &Kernel, out: &mut Outbox) {
+        if let Some(sampler) = self.sampler.as_mut().filter(|it| it.memory.since.is_some()) {
+            let gaps = sampler.take_losses(kernel.own_losses(self.member.id));
+            self.observe(gaps.into_iter().map(Observation::Gap), out);
+        }
+    }
+
+    /// `unreported` is what the probes have counted since its last report.
+    pub fn note_heap_calls(&mut self, at: Moment, unreported: HeapCalls, out: &mut Outbox) {
+        let mut calls = self.memory_log.heap_calls;
+        calls += unreported;
+        self.observe(
+            [Observation::HeapCalls { at, allocations: calls.mallocs, frees: calls.frees }],
+            out,
+        );
+    }
+
+    /// Reads its sizes and its garbage collector.
+    pub fn read_vitals(
+        &mut self,
+        now: Moment,
+        settings: &Settings,
+        kernel: &Kernel,
+        modules: &mut Modules,
+        out: &mut Outbox,
+    ) {
+        let member = &mut self.member;
+        if let Some((thread, comm)) = self.vitals.read(member.pid) {
+            member.thread = thread;
+            comm.clone_into(&mut member.about.comm);
+        }
+        if self.sampler.is_none()
+            && let Some(space) =
+                self.interpreter.survey(member.thread, now - member.image_began, modules)
+        {
+            open_interpreter(member, &mut self.interpreter, &space, now, settings, kernel, out);
+            self.has_plans = true;
+        }
+        if let Some(reading) = self.interpreter.read_collections(now) {
+            self.observe([Observation::Collections(reading)], out);
+        }
+    }
+
+    /// Returns whether they were due.
+    pub fn read_sharing(&mut self, now: Moment, window: Duration, jobs: &Jobs) -> bool {
+        let is_due = self.reading_since[0].is_none() && self.vitals.claim_sharing(now, window);
+        if is_due {
+            self.reading_since[0] = Some(now);
+            self.submit(Job::Sharing(None), jobs);
+        }
+        is_due
+    }
+
+    /// Notes what each site holds. Without `jobs`, no pages are counted, as for a process that is gone.
+    pub fn read_sites(
+        &mut self,
+        now: Moment,
+        blocks: &[Block],
+        jobs: Option<&Jobs>,
+        namer: &mut Namer,
+        out: &mut Outbox,
+    ) {
+        let mut news = Vec::new();
+        if let Some(requests) = &mut self.requests {
+            requests.claim(self.sampler.as_mut().map(|sampler| &mut sampler.memory.blocks));
+        }
+        let is_free = jobs.is_none() || self.reading_since[1].is_none();
+        if let Some(sampler) = self.sampler.as_mut().filter(|_| is_free) {
+            let reading = sampler.begin_reading(now, self.heap.tracked_since.map(|_| blocks));
+            news.extend(sampler.ask_for_names(now, namer));
+            news.extend(sampler.take_names());
+            match (reading, jobs) {
+                (Some(reading), Some(jobs)) if !reading.extents.is_empty() => {
+                    self.reading_since[1] = Some(now);
+                    self.submit(Job::Pages(reading), jobs);
+                }
+                (Some(reading), _) => news.extend(sampler.end_reading(reading)),
+                (None, _) => {}
+            }
+        }
+        let blocks = self.sampler.as_ref().map(|sampler| &sampler.memory.blocks);
+        news.extend(self.requests.as_ref().map(|it| Observation::Routes(it.shares(blocks))));
+        if !news.is_empty() {
+            self.observe(news, out);
+        }
+    }
+
+    pub fn take_names(&mut self, out: &mut Outbox) {
+        if let Some(news) = self.sampler.as_mut().map(|sampler| sampler.take_names()) {
+            self.observe(news, out);
+        }
+    }
+
+    pub fn awaits_names(&self, now: Moment) -> bool {
+        self.sampler.as_ref().is_some_and(|sampler| sampler.awaits_names(now))
+    }
+
+    /// Whether a reading that began at this moment is still under way.
+    pub fn is_reading(&self, since: Moment) -> bool {
+        self.reading_since.contains(&Some(since))
+    }
+
+    /// Its size comes last of a round's observations, since that has it judged.
+    pub fn observe_size(&mut self, out: &mut Outbox) {
+        if let Some(vitals) =
+            self.vitals.latest.filter(|_| std::mem::take(&mut self.vitals.is_fresh))
+        {
+            let bytes = vitals.sizes.unreclaimable();
+            self.observe([Observation::Size { bytes, open_files: vitals.open_fds }], out);
+        }
+    }
+
+    /// Call it before each report.
+    pub fn tidy_requests(&mut self, now: Moment, kernel: &Kernel, out: &mut Outbox) {
+        let Some(requests) = &mut self.requests else { return };
+        if matches!(self.stage, Stage::Exited(_)) {
+            requests.traffic.abandon(now);
+        }
+        requests.traffic.tidy(now);
+        for message in requests.take_unknown_protocols() {
+            self.member.notice("unknown_protocol", message, out);
+        }
+        if requests.is_due_for_muting(now) {
+            kernel.mute(self.member.id);
+        }
+    }
+
+    /// Probes that were placed for a command can turn out to be in files that it never loads.
+    pub fn has_heap_figures(&self, unreported: HeapCalls) -> bool {
+        let has_allocator = |it: &Sampler| it.space().modules().any(|it| it.allocator().is_some());
+        self.heap.tracked_since.is_some()
+            && (self.memory_log.heap_calls.mallocs + unreported.mallocs > 0
+                || self.sampler.as_deref().is_some_and(has_allocator))
+    }
+
+    /// Call it before its last report.
+    pub fn close(&mut self, unreported: HeapCalls, kernel: &mut Kernel, out: &mut Outbox) {
+        let probed_in_vain = self.member.policy.heap == HeapMode::On
+            && self.heap.tracked_since.is_some()
+            && !self.heap.is_refused
+            && !self.has_heap_figures(unreported);
+        // With a loader, it may have ended before memtide saw all that it loaded.
+        let is_static = |it: &&AddressSpace| it.modules().all(|it| it.layout.interpreter.is_none());
+        if let Some(space) = self.sampler.as_ref().map(|it| it.space()).filter(is_static)
+            && probed_in_vain
+        {
+            probing::refuse_for_want_of_allocator(&self.member, &mut self.heap, space, out);
+        }
+        if self.has_plans {
+            kernel.forget(self.member.id);
+        }
+    }
+}
+
+/// Returns when to try again.
+fn open_interpreter(
+    member: &Member,
+    interpreter: &mut InterpreterReader,
+    space: &AddressSpace,
+    now: Moment,
+    settings: &Settings,
+    kernel: &Kernel,
+    out: &mut Outbox,
+) -> Option<Moment> {
+    if settings.experiment.native_frames {
+        return None;
+    }
+    let opened = interpreter.open(now, (member.id, member.image, member.thread), space, kernel);
+    opened.map_err(|message| member.notice("unknown_interpreter", message, out)).ok()?
+}

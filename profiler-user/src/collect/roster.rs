@@ -1,0 +1,127 @@
+//! The followed processes, as the records of their lives bring them and take them away.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::member::Member;
+use super::outbox::Outbox;
+use super::process::{Followed, Stage};
+use crate::host::process;
+use crate::model::ids::{Moment, ProcessId};
+use crate::model::reading::Usage;
+use crate::model::record::{Happening, Identity, Record};
+use crate::model::settings::Settings;
+use crate::targets::Targets;
+
+/// Most children call `exec` or end sooner than this, and probing them would be wasted.
+const INFANCY: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct Roster {
+    pub live: BTreeMap<ProcessId, Followed>,
+    /// They have ended or left, and their last counts are still in the kernel.
+    pub ended: BTreeMap<ProcessId, Followed>,
+    /// They have been read for the last time, and wait only for the names in their stacks.
+    pub closing: BTreeMap<ProcessId, Followed>,
+}
+
+impl Roster {
+    pub fn get_mut(&mut self, id: ProcessId) -> Option<&mut Followed> {
+        self.live.get_mut(&id).or(self.ended.get_mut(&id)).or(self.closing.get_mut(&id))
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Followed> {
+        self.live.values_mut().chain(self.ended.values_mut()).chain(self.closing.values_mut())
+    }
+
+    /// Applies a record of a process's life, and gives back any other.
+    pub fn take_record(
+        &mut self,
+        record: Record,
+        settings: &Settings,
+        targets: &Targets,
+        out: &mut Outbox,
+    ) -> Option<Record> {
+        let Record { process: id, image, time, .. } = record;
+        let new_member = |identity| Member::new(id, image, identity, time, settings);
+        match record.what {
+            Happening::Forked { identity, parent } => {
+                self.admit_child(new_member(identity), parent, targets)
+            }
+            Happening::Joined(identity) | Happening::Moved(identity) => {
+                self.place(new_member(identity), settings, targets, out)
+            }
+            Happening::Executed(identity) => {
+                let Identity { comm, .. } = identity.clone();
+                if !self.live.contains_key(&id) {
+                    self.place(new_member(identity), settings, targets, out);
+                }
+                let followed = self.live.get_mut(&id)?;
+                followed.begin_image(image, time, out);
+                followed.member.about.comm = comm;
+            }
+            Happening::Left => self.retire(id, Stage::Left, out),
+            Happening::Exited(ending) => self.retire(id, Stage::Exited(ending), out),
+            _ => return Some(record),
+        }
+        None
+    }
+
+    /// A child is where its parent is. It may well be gone before `/proc` could say so.
+    fn admit_child(&mut self, mut child: Member, parent: ProcessId, targets: &Targets) {
+        let place = match self.live.get(&parent) {
+            Some(parent) => Some(parent.member.place()),
+            None => targets.place_of(child.pid, child.targets),
+        };
+        child.set_place(place.unwrap_or_default());
+        let stage = Stage::Newborn { until: child.image_began + INFANCY };
+        self.live.insert(child.id, Followed::new(child, stage, Some(Usage::default())));
+    }
+
+    /// Notes where a running process now is, and takes it in if it is new.
+    fn place(
+        &mut self,
+        mut seen: Member,
+        settings: &Settings,
+        targets: &Targets,
+        out: &mut Outbox,
+    ) {
+        let Member { id, pid, image, image_began: time, targets: set, .. } = seen;
+        // One that left and came back before its last report simply goes on.
+        if let Some(mut returned) = self.ended.remove(&id).or(self.closing.remove(&id)) {
+            returned.stage = Stage::Running;
+            self.live.insert(id, returned);
+        }
+        let followed = self.live.entry(id).or_insert_with(|| {
+            seen.thread = process::live_thread(pid).unwrap_or(pid);
+            Followed::new(seen, Stage::Running, process::stat(pid).map(|stat| stat.usage))
+        });
+        if followed.member.image != image {
+            followed.begin_image(image, time, out);
+        }
+        followed.member.retarget(set, settings);
+        if let Some(place) = targets.place_of(pid, set) {
+            followed.member.set_place(place);
+        }
+    }
+
+    pub fn retire(&mut self, id: ProcessId, stage: Stage, out: &mut Outbox) {
+        let Some(mut followed) = self.live.remove(&id) else { return };
+        followed.stage = stage;
+        if let Some(comm) = followed.ending().and_then(|ending| ending.comm.clone()) {
+            followed.member.about.comm = comm;
+        }
+        let order = match followed.stage {
+            Stage::Exited(_) => followed.heap.release_after_exit(),
+            _ => followed.heap.release(),
+        };
+        followed.member.order(order, out);
+        self.ended.insert(id, followed);
+    }
+
+    /// Those whose last report can go out at `now`.
+    pub fn take_closed(&mut self, now: Moment) -> Vec<Followed> {
+        let closed = self.closing.extract_if(.., |_, followed| !followed.awaits_names(now));
+        closed.map(|(_, followed)| followed).collect()
+    }
+}

@@ -1,0 +1,261 @@
+//! Takes in a process's samples: unwinds their stacks, and keeps what each site holds.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::blocks::BlockSites;
+use super::holdings::Reading;
+use super::mappings::Mappings;
+use super::survivors::{Check, Survivors};
+use crate::analysis::profile::ProfileLog;
+use crate::analysis::sites::SiteLog;
+use crate::model::frame::Purpose;
+use crate::model::ids::{Moment, Pid, SiteId, nanos};
+use crate::model::observation::{Burst, Gap, Holding, Observation, Source};
+use crate::model::reading::{Block, OwnLosses, PAGE_BYTES};
+use crate::model::record::{Backing, MappedCode, Sample, Sampled};
+use crate::runtime::Allocator;
+use crate::stack::names::Namer;
+use crate::stack::{self, AddressSpace, Catalog, Module, Modules, RawStack, Script};
+
+const MAX_FAULT_SITES: usize = 1024;
+/// How long a report may wait for the names in its stacks.
+pub const NAMES_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct Sampler {
+    pub memory: MemorySamples,
+    pub profile: ProfileLog,
+    pub catalog: Catalog,
+    /// The files that a command is about to load. It may end before they could be opened.
+    pub preopened: Vec<Rc<Module>>,
+    space: AddressSpace,
+    space_is_current: bool,
+    losses: OwnLosses,
+    /// The sites whose names have been asked for and have not come, and since when there are any.
+    unnamed: BTreeSet<SiteId>,
+    unnamed_since: Moment,
+}
+
+/// What is known of its memory. All of it goes when sampling starts anew.
+#[derive(Default)]
+pub struct MemorySamples {
+    /// `None` while only its time is sampled, for a profile.
+    pub since: Option<Moment>,
+    /// Whether it began with the program, and no record of a mapping has been lost since.
+    pub has_every_mapping: bool,
+    pub blocks: BlockSites,
+    pub survivors: Survivors,
+    pub log: SiteLog,
+    mappings: Mappings,
+    faults: BTreeMap<Option<SiteId>, Holding>,
+    /// The sites that have held memory, and whether the detector has their stacks.
+    holders: BTreeMap<SiteId, bool>,
+    /// A reading from before this is of evidence that has been discarded.
+    valid_from: Moment,
+}
+
+impl Sampler {
+    /// Starts or stops the sampling of memory, and forgets what was known of it.
+    pub fn sample_memory(&mut self, since: Option<Moment>) {
+        self.restart(since);
+        self.losses = OwnLosses::default();
+    }
+
+    fn restart(&mut self, since: Option<Moment>) {
+        self.memory =
+            MemorySamples { since, valid_from: Moment::now(), ..MemorySamples::default() };
+        self.space_is_current = false;
+    }
+
+    pub fn begin_image(&mut self, now: Moment) {
+        self.restart(self.memory.since.map(|_| now));
+        (self.space, self.memory.has_every_mapping) =
+            (AddressSpace::default(), self.memory.since.is_some());
+    }
+
+    pub fn forget_heap(&mut self) {
+        (self.memory.blocks, self.memory.survivors) = Default::default();
+        self.memory.valid_from = Moment::now();
+    }
+
+    /// Returns the gaps that are news.
+    pub fn take_losses(&mut self, losses: OwnLosses) -> Vec<Gap> {
+        let before = std::mem::replace(&mut self.losses, losses);
+        let (lost_records, lost_samples) =
+            (losses.records > before.records, losses.samples > before.samples);
+        if lost_records {
+            // A lost `munmap` would leave a mapping that looks leaked, so start again from none.
+            (self.memory.mappings, self.memory.valid_from) = (Mappings::default(), Moment::now());
+            (self.memory.has_every_mapping, self.space_is_current) = (false, false);
+        }
+        lost_records
+            .then_some(Gap::Mappings)
+            .into_iter()
+            .chain(lost_samples.then_some(Gap::Samples))
+            .collect()
+    }
+
+    /// Brings the modules up to date, if the process may have mapped more.
+    pub fn refresh_space(&mut self, thread: Pid, modules: &mut Modules) {
+        if !std::mem::replace(&mut self.space_is_current, true) {
+            self.space.refresh(thread, modules);
+        }
+    }
+
+    pub fn space(&self) -> &AddressSpace {
+        &self.space
+    }
+
+    pub fn take_code(&mut self, code: &MappedCode, modules: &Modules) {
+        self.space.add(code, modules);
+        self.memory.mappings.unmap(code.range.clone());
+        self.space_is_current = false;
+    }
+
+    pub fn take_sample(&mut self, sample: Sample, time: Moment, script: Option<&mut Script>) {
+        // It keeps apart the sites that one stack has for different reasons.
+        let salt = match sample.of {
+            Sampled::Block { .. } => Source::Malloc as u8,
+            Sampled::Faults { .. } => Source::Fault as u8,
+            Sampled::OnCpu { .. } | Sampled::InSyscall { .. } => Source::Fault as u8 + 1,
+            _ => Source::Mmap as u8,
+        };
+        let site = sample.stack.and_then(|copy| {
+            let (mut stack, extents) = stack::unwind(&self.space, &copy);
+            stack.purpose = self.purpose(&sample.of, &stack, script.as_deref());
+            if let Some((script, frames)) = script.zip(copy.script.as_ref()) {
+                let with_internals =
+                    !matches!(sample.of, Sampled::OnCpu { .. } | Sampled::InSyscall { .. });
+                stack = script.merge(stack, &extents, frames, with_internals, time);
+            }
+            self.catalog.intern(stack, salt)
+        });
+        match sample.of {
+            Sampled::OnCpu { time } => self.profile.add(None, site, nanos(time)),
+            Sampled::InSyscall { name, calls } => self.profile.add(Some(name), site, calls),
+            Sampled::Block { address, .. } => self.memory.blocks.note(address, time, site),
+            Sampled::Faults { bytes } => {
+                let site = site.filter(|&site| {
+                    self.memory.faults.len() < MAX_FAULT_SITES
+                        || self.memory.faults.contains_key(&Some(site))
+                });
+                let (count, size) = ((bytes / PAGE_BYTES) as f64, bytes as f64);
+                *self.memory.faults.entry(site).or_default() += Holding { count, size, used: size };
+            }
+            Sampled::Mapped { range, backing: Backing::Anonymous } => {
+                self.memory.mappings.map(range, site)
+            }
+            Sampled::Mapped { range, .. } | Sampled::Unmapped(range) => {
+                self.memory.mappings.unmap(range)
+            }
+            Sampled::Remapped { from, to } => self.memory.mappings.remap(from, to, site),
+        }
+    }
+
+    fn purpose(&self, of: &Sampled, native: &RawStack, script: Option<&Script>) -> Purpose {
+        // glibc maps the space that it shares out in whole megabytes.
+        let is_one_block = |range: &Range<u64>| {
+            self.allocator().has_size_header && !(range.end - range.start).is_multiple_of(1 << 20)
+        };
+        match (of, script) {
+            (Sampled::Block { bytes, .. }, Some(script))
+                if script.is_pool_block(native, *bytes) =>
+            {
+                Purpose::Pool
+            }
+            (Sampled::Mapped { .. }, Some(script)) if script.is_pool_mapping(native) => {
+                Purpose::Pool
+            }
+            (Sampled::Mapped { range, .. }, Some(_)) if is_one_block(range) => Purpose::OneBlock,
+            (Sampled::Remapped { .. }, _) => Purpose::OneBlock,
+            _ => Purpose::Plain,
+        }
+    }
+
+    /// A program that loads its own allocator also has the C library's, unused.
+    fn allocator(&self) -> &'static Allocator {
+        Allocator::in_use(self.space.modules().filter_map(|module| module.allocator()))
+    }
+
+    /// What each site holds now, if its memory is sampled. `blocks` is `None` with no heap probes.
+    pub fn begin_reading(&mut self, now: Moment, blocks: Option<&[Block]>) -> Option<Reading> {
+        let (footprint, memory) = (self.allocator().footprint, &mut self.memory);
+        // Only the probes of memory tell of the code that it maps.
+        self.space_is_current &= memory.since.is_some();
+        memory.since?;
+        let sources =
+            Source::ALL.into_iter().filter(|&it| it != Source::Malloc || blocks.is_some());
+        let mut reading = Reading::new(now, sources);
+        blocks.iter().for_each(|blocks| memory.blocks.read(blocks, footprint, &mut reading));
+        memory.mappings.read(&mut reading);
+        memory.faults.iter().for_each(|(&site, &held)| reading.add(Source::Fault, site, held));
+        for site in reading.sites() {
+            memory.holders.entry(site).or_default();
+        }
+        Some(reading)
+    }
+
+    pub fn end_reading(&mut self, reading: Reading) -> Vec<Observation> {
+        if reading.at < self.memory.valid_from {
+            return Vec::new();
+        }
+        self.memory.mappings.remember(&reading);
+        reading.into_observations()
+    }
+
+    pub fn begin_check(&mut self, burst: Burst, unfreed: &[Block]) -> Check {
+        let allocator = self.allocator();
+        self.memory.survivors.begin_check(burst, unfreed, &self.memory.blocks, allocator)
+    }
+
+    /// Forgets stacks if there are too many, and asks for the names of those that reports need.
+    pub fn ask_for_names(&mut self, now: Moment, namer: &mut Namer) -> Option<Observation> {
+        let memory = &mut self.memory;
+        let mut forgotten = self.catalog.prune(|| {
+            let held = memory
+                .blocks
+                .sites()
+                .chain(memory.survivors.sites())
+                .chain(memory.mappings.sites());
+            let faults = memory.faults.keys().flatten().copied();
+            let in_use: HashSet<SiteId> = held.chain(faults).chain(self.profile.sites()).collect();
+            memory.holders.retain(|site, &mut is_known| is_known || in_use.contains(site));
+            in_use
+        });
+        forgotten.retain(|site| memory.holders.remove(site).is_some());
+        forgotten.sort_unstable();
+
+        let new = memory.holders.iter().filter(|(_, is_known)| !**is_known).map(|(&site, _)| site);
+        let wanted = new.chain(self.profile.sites()).filter(|&site| !self.catalog.is_named(site));
+        if self.unnamed.is_empty() {
+            self.unnamed_since = now;
+        }
+        self.unnamed = wanted.collect();
+        self.catalog.ask(namer, self.unnamed.iter().copied());
+        (!forgotten.is_empty()).then_some(Observation::Forgotten(forgotten))
+    }
+
+    /// The stacks that have newly got their names.
+    pub fn take_names(&mut self) -> Vec<Observation> {
+        if !self.unnamed.is_empty() {
+            self.catalog.settle();
+            self.unnamed.retain(|&site| !self.catalog.is_named(site));
+        }
+        let new = self.memory.holders.iter_mut().filter(|(_, is_known)| !**is_known);
+        let named = new.filter(|(site, _)| self.catalog.is_named(**site)).filter_map(
+            |(&site, is_known)| {
+                *is_known = true;
+                Some(Observation::Named { site, stack: self.catalog.stack(site)? })
+            },
+        );
+        named.collect()
+    }
+
+    /// Whether names are missing that are still worth waiting for.
+    pub fn awaits_names(&self, now: Moment) -> bool {
+        !self.unnamed.is_empty() && now - self.unnamed_since < NAMES_PATIENCE
+    }
+}

@@ -1,0 +1,61 @@
+//! Reads a process's sizes and usage from `/proc`.
+
+use std::time::Duration;
+
+use crate::host::process::{self, Stat};
+use crate::model::ids::{Moment, Pid};
+use crate::model::reading::{Sharing, Vitals};
+
+/// After this many failed readings in a row, the record of its exit must have been lost.
+const MAX_MISSED_READINGS: u32 = 3;
+
+#[derive(Default)]
+pub struct VitalsReader {
+    pub latest: Option<Vitals>,
+    pub sharing: Option<Sharing>,
+    /// Whether `latest` has yet to be observed.
+    pub is_fresh: bool,
+    stat: Option<Stat>,
+    /// When its shared and private sizes were read, and whether it has done anything since.
+    sharing_read: Option<(Moment, bool)>,
+    missed_readings: u32,
+}
+
+impl VitalsReader {
+    /// Returns a thread that is alive, and the process's name.
+    pub fn read(&mut self, pid: Pid) -> Option<(Pid, &str)> {
+        let Some(stat) = process::stat(pid) else {
+            self.missed_readings += 1;
+            return None;
+        };
+        let thread =
+            if stat.shows_memory() { pid } else { process::live_thread(pid).unwrap_or(pid) };
+        let is_idle = self.stat.as_ref() == Some(&stat) && stat.shows_memory();
+        let vitals = match self.latest.filter(|_| is_idle) {
+            // Opening a file need not move any counter in `stat`.
+            Some(latest) => Some(Vitals { open_fds: process::open_fds(thread), ..latest }),
+            None => process::vitals(thread, &stat),
+        };
+        (self.latest, self.is_fresh) = (vitals.or(self.latest), vitals.is_some());
+        if let Some((_, changed)) = &mut self.sharing_read {
+            *changed |= !is_idle;
+        }
+        self.missed_readings = 0;
+        Some((thread, &self.stat.insert(stat).comm))
+    }
+
+    pub fn has_vanished(&self) -> bool {
+        self.missed_readings >= MAX_MISSED_READINGS
+    }
+
+    /// Whether its shared and private sizes are due. If so, the caller must read them.
+    pub fn claim_sharing(&mut self, now: Moment, window: Duration) -> bool {
+        // Even an idle process's share of a page changes, as others map and unmap it.
+        let is_due = (self.sharing_read)
+            .is_none_or(|(at, changed)| now - at >= if changed { window / 4 } else { window });
+        if is_due {
+            self.sharing_read = Some((now, false));
+        }
+        is_due
+    }
+}

@@ -1,0 +1,219 @@
+//! Every threshold of the detector, with its reason. `cargo xtask replay` scores a change here.
+//!
+//! A span is in windows unless its type says otherwise, so that `--window` scales all of them.
+
+use std::time::Duration;
+
+const KIB: f64 = 1024.0;
+
+// The shape of a curve.
+
+/// More readings than this in a window add nothing to a verdict.
+pub const READINGS_PER_WINDOW: u32 = 64;
+/// Readings come a little early or late, so this share of a span counts as all of it.
+pub const SPAN_TOLERANCE: f64 = 0.98;
+/// The smallest rise from one quarter to the next, against the middle one. A start-up has less.
+pub const LEAST_EVENNESS: f64 = 0.25;
+/// The last three readings must rise at this share of the slope, or the growth may have just ended.
+pub const LEAST_PRESENT_PACE: f64 = 0.5;
+/// The rise that a random walk almost never makes, in units of its own falls.
+pub const BEYOND_CHANCE: f64 = 5.0;
+/// The same for a curve that nothing else confirms, where noise has many windows to pass for a leak.
+pub const BEYOND_DOUBT: f64 = 15.0;
+/// Growth has stopped when half a window adds less than this share of what it would have.
+pub const STALLED_SHARE: f64 = 0.15;
+
+// The growth of a process.
+
+/// In a window. glibc extends its heap by this much, so less can be one step.
+pub const LEAST_GROWTH_BYTES: f64 = 128.0 * KIB;
+/// Of its size, where that is more: a large process drifts by more than a small one.
+pub const LEAST_GROWTH_SHARE: f64 = 1e-4;
+/// In a window. A few more open files are a few more clients.
+pub const LEAST_GROWTH_FILES: f64 = 8.0;
+
+// Blocks and mappings that were watched for a whole window.
+
+/// In a window: eight samples at the default of `--sample-bytes`.
+pub const LEAST_SITE_GROWTH_BYTES: f64 = 64.0 * KIB;
+/// The ratio within which two rates are the same growth. Sampling and padding move each by a sixth.
+pub const RATE_MATCH: f64 = 1.35;
+/// Allocations less frees, in a window. Fewer may be the blocks of one request in hand.
+pub const LEAST_NET_BLOCKS: f64 = 8.0;
+/// The count of all blocks would match as well without a site that has less of it than this.
+pub const LEAST_BLOCK_SHARE: f64 = 0.02;
+
+// Confidence, which ranks the evidence.
+
+/// The growth matches the process's size, or all that it has allocated since its start.
+pub const CONFIDENCE_MATCHED: f64 = 0.95;
+/// The count of open files is exact, but a server's clients move it too.
+pub const CONFIDENCE_DESCRIPTORS: f64 = 0.9;
+/// The growth matches only the count of blocks, which says nothing of their sizes.
+pub const CONFIDENCE_COUNTED: f64 = 0.85;
+/// At most, with small objects: they are taken to belong to the line, and were not seen to.
+pub const CONFIDENCE_WITH_OBJECTS: f64 = 0.8;
+/// Several sites grow, and it is the only one whose rate fits.
+pub const CONFIDENCE_ONLY_FIT: f64 = 0.7;
+/// Nothing is known of a block between bursts.
+pub const CONFIDENCE_BURSTS: f64 = 0.7;
+/// The same with under `MANY_SURVIVORS`.
+pub const CONFIDENCE_FEW_SURVIVORS: f64 = 0.6;
+/// One container grows, and the rest of the growth is taken to be what it holds.
+pub const CONFIDENCE_CONTAINER: f64 = 0.7;
+/// It rests on finding no growth, and memory that no probe sees looks the same.
+pub const CONFIDENCE_FRAGMENTATION: f64 = 0.7;
+/// The next full collection may free it all.
+pub const CONFIDENCE_UNCOLLECTED: f64 = 0.5;
+/// Only the process's size says so, and a cache that is filling says the same.
+pub const CONFIDENCE_UNATTRIBUTED: f64 = 0.5;
+/// The line that takes new pools is often not the one that keeps the objects.
+pub const CONFIDENCE_POOLS: f64 = 0.4;
+/// Lost samples bend a site's curve, so they leave this share of the confidence.
+pub const LOSS_DISCOUNT: f64 = 0.75;
+/// A loss stays in the curves for one window, and in the curves before a verdict for another.
+pub const LOSS_WINDOWS: u32 = 2;
+
+// Blocks that were seen only in bursts.
+
+/// How long a block must last to count as kept: most of a window, so that a queue has turned over.
+pub const PROOF_WINDOWS: f64 = 2.0 / 3.0;
+/// The same at least, since bursts are seconds apart whatever the window.
+pub const LEAST_PROOF_AGE: Duration = Duration::from_secs(10);
+/// With fewer, chance alone moves the estimated rate by a third.
+pub const LEAST_SURVIVORS: usize = 10;
+/// With these, it moves it by under a fifth.
+pub const MANY_SURVIVORS: usize = 30;
+/// A process's survivors take 2 MB at this count, and a burst's end reads each of them.
+pub const MAX_SURVIVORS: usize = 32_768;
+/// As `RATE_MATCH`, for a rate that is scaled up from moments.
+pub const BURST_RATE_MATCH: f64 = 1.6;
+/// The probes' price leaves out the target's cold caches, which add about a fifth.
+pub const TRUE_COST_FACTOR: f64 = 1.2;
+/// The most that probes are taken to have slowed a program, when their cost seems to be all its time.
+pub const MAX_SLOWDOWN: f64 = 50.0;
+/// The most of that which is allowed for in a queue, since a verdict waits for it.
+pub const QUEUE_SLOWDOWN: f64 = 5.0;
+/// The same in a site that frees most of its blocks, whose survivors need a closer match.
+pub const MOSTLY_FREED_SLOWDOWN: f64 = 3.0;
+/// Below this share of survivors, they may only be lying unused in a free list.
+pub const LEAST_SURVIVING_SHARE: f64 = 0.5;
+/// If this share of a site's blocks begin alike, a recycled one would pass for kept.
+pub const UNIFORM_SHARE: f64 = 0.25;
+/// Of the frees that recycling would show. A true leak has none, but for a block in hand.
+pub const MAX_RECYCLED_SHARE: f64 = 0.2;
+/// The match with the process's growth says nothing about a site with less of it than this.
+pub const LEAST_BURST_SHARE: f64 = 0.15;
+
+// Garbage collectors.
+
+/// After a collection, the time that freed memory needs to show in the curves.
+pub const SETTLING_WINDOWS: f64 = 0.25;
+/// With no thorough collection in this much growth, a verdict opens anyway, in doubt.
+pub const COLLECTION_PATIENCE_WINDOWS: u32 = 4;
+/// The same with no collection at all, where the runtime would have started one unless told not to.
+pub const NO_COLLECTION_PATIENCE_WINDOWS: u32 = 12;
+/// A trickle of garbage reaches the old generation from many innocent lines, each with less than this.
+pub const LEAST_UNCOLLECTED_SHARE: f64 = 0.25;
+/// Fewer new objects than this in a window cannot be what piles up.
+pub const FEW_OBJECTS: f64 = 8.0;
+/// In a window. Any program promotes some objects between major collections.
+pub const LEAST_OLD_OBJECT_BYTES: f64 = 128.0 * KIB;
+/// The same for a verdict, and not only for a closer look.
+pub const LEAST_LEAKED_OBJECT_BYTES: f64 = 512.0 * KIB;
+/// Promoted garbage only takes free slots, so this share of the objects must show in the size.
+pub const LEAST_RESIDENT_OBJECT_SHARE: f64 = 0.5;
+
+// Containers of small objects.
+
+/// A smaller block is sampled too seldom for its enlargements to be followed.
+pub const LEAST_CONTAINER_BYTES: f64 = 32.0 * KIB;
+/// A line with more large blocks than this is leaking the blocks themselves.
+pub const MAX_CONTAINERS_PER_LINE: f64 = 4.0;
+/// Perl enlarges an array by a fifth, and Python a list by an eighth.
+pub const ENLARGEMENT: f64 = 1.1;
+/// One enlargement can be a step.
+pub const LEAST_ENLARGEMENTS: u32 = 2;
+/// The last one must be this recent, or the container may have stopped growing.
+pub const RECENT_ENLARGEMENT_WINDOWS: f64 = 0.25;
+/// Its pages must fill for this long. The reading before its first sight would look like a step.
+pub const FILLING_WINDOWS: f64 = 0.9;
+/// Small objects with less of a line's growth than this do not change its verdict.
+pub const LEAST_POOL_SHARE: f64 = 0.1;
+/// An object that owns a heap block takes at most this much of the pools.
+pub const MAX_POOL_BYTES_PER_BLOCK: f64 = KIB;
+/// A container takes 8 bytes for each object or more. An interpreter's list of its pools takes less.
+pub const LEAST_CONTAINER_SHARE: f64 = 0.002;
+/// With less of the growth unexplained than this, the rest is the other leaks' error.
+pub const LEAST_UNEXPLAINED_SHARE: f64 = 1.0 / 3.0;
+/// What is blamed for some growth must be most of it.
+pub const MAIN_SHARE: f64 = 0.5;
+/// Of all new pools. With less, several lines take them in turn and none stands out.
+pub const DOMINANT_POOL_SHARE: f64 = 0.6;
+/// A container is enlarged at least once while the pile that it holds grows by this factor.
+pub const PILE_GROWTH_FACTOR: f64 = 2.0;
+
+// Growth that no stack is blamed for.
+
+/// In a window. It has no evidence but the size, so it takes more than a named leak does.
+pub const LEAST_UNNAMED_BYTES: f64 = 1024.0 * KIB;
+/// Stacks are sampled from half a window into the growth, and a site needs a whole one.
+pub const UNNAMED_WAIT_WINDOWS: f64 = 0.5;
+/// Live blocks do not grow while they gain less than this share of what the process does.
+pub const FLAT_SHARE: f64 = 0.25;
+/// More would not fit in a line beside their locations.
+pub const MAX_SUSPECTS: usize = 5;
+/// The largest sites of each source that are looked through for suspects, or kept for an OOM kill.
+pub const MAX_SUMMARIES: usize = 10;
+
+// Routes.
+
+/// Fewer descriptors than this may be a route's lasting connections.
+pub const LEAST_ROUTE_DESCRIPTORS: u64 = 4;
+
+// Open leaks.
+
+/// A leak is released when less than this share of what it piled up is left. Allocators keep some.
+pub const RELEASED_SHARE: f64 = 0.25;
+/// For one process, open or stopped. More would be noise to a reader.
+pub const MAX_LEAKS: usize = 64;
+
+// When to probe.
+
+/// This much growth is no verdict, but evidence takes a window more to gather.
+pub const EARLY_GROWTH_WINDOWS: f64 = 0.5;
+/// Bursts get this many proof ages to name a leak, since a queue may need several to show itself.
+pub const PATIENCE_PROOF_AGES: u32 = 4;
+/// Probes leave after this many times that patience, with or without a name.
+pub const LONGEST_LOOK_PATIENCES: u32 = 2;
+/// Named leaks that add up to this share of the growth are the whole of it, within their error.
+pub const EXPLAINED_SHARE: f64 = 0.7;
+/// Probes stay this long after that, since a second leak is named a little after the first.
+pub const LINGER_WINDOWS: f64 = 0.25;
+/// The first rest from probes. It doubles after each look, as a known leak seldom has news.
+pub const REST_WINDOWS: u32 = 4;
+/// So that a process is still looked at every 64 windows.
+pub const MAX_REST_DOUBLINGS: u32 = 4;
+/// A rate that moves by this share is another leak, or the end of one, and cuts a rest short.
+pub const RATE_CHANGE: f64 = 0.5;
+/// Of the growth. They give its rate within a few percent.
+pub const SAMPLES_PER_WINDOW: f64 = 2000.0;
+/// The same under bursts: a few dozen in each.
+pub const SAMPLES_PER_BURST_SECOND: f64 = 1000.0;
+/// Below these, nearly every block costs a stack. Above them, a small leak has no sample.
+pub const SAMPLE_BYTES_LIMITS: (u64, u64) = (1 << 10, 1 << 20);
+
+/// How long a block must outlast its burst to count as kept.
+pub fn proof_age(window: Duration) -> Duration {
+    LEAST_PROOF_AGE.max(window.mul_f64(PROOF_WINDOWS))
+}
+
+/// How long bursts get to name a leak before it is called unattributed.
+pub fn patience(window: Duration) -> Duration {
+    proof_age(window) * PATIENCE_PROOF_AGES
+}
+
+/// The least change of a size in a window that is growth.
+pub fn least_growth(size: f64) -> f64 {
+    LEAST_GROWTH_BYTES.max(size * LEAST_GROWTH_SHARE)
+}

@@ -1,0 +1,27 @@
+//! Open files that keep growing.
+
+use super::Facts;
+use crate::detect::parameters::{CONFIDENCE_DESCRIPTORS, LEAST_ROUTE_DESCRIPTORS, MAIN_SHARE};
+use crate::detect::verdict::{Unnamed, Verdicts, in_requests};
+use crate::event::LeakKind;
+
+pub fn apply(Facts { history, .. }: &Facts<'_>, verdicts: &mut Verdicts) {
+    let files = history.sizes.open_files();
+    if !history.sizes.files_are_growing() || !files.is_rising_now() {
+        return;
+    }
+    let (per_sec, count) = (files.slope().unwrap_or(0.0), files.last());
+    let is_to_blame = |held: u64| {
+        held >= LEAST_ROUTE_DESCRIPTORS && held as f64 >= (count - files.first()) * MAIN_SHARE
+    };
+    let route = history.routes.descriptors.clone().filter(|it| is_to_blame(it.1)).map(|it| it.0);
+    let place = in_requests(route.as_deref());
+    verdicts.unnamed.push(Unnamed {
+        kind: LeakKind::Descriptor,
+        per_sec,
+        confidence: CONFIDENCE_DESCRIPTORS,
+        message: format!("Open files grow by {per_sec:.1} a second{place}, and are now {count}."),
+        route,
+        suspects: Vec::new(),
+    });
+}

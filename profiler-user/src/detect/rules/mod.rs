@@ -1,0 +1,34 @@
+//! The rules. To add one, write its file with an `apply` function, and list it below.
+//!
+//! A rule knows no language, probe or clock. Its thresholds stand in `parameters.rs`.
+
+mod facts;
+
+pub use self::facts::Facts;
+use super::verdict::Verdicts;
+
+macro_rules! rules {
+    ($($name:ident,)*) => {
+        $(mod $name;)*
+
+        pub fn apply(facts: &Facts<'_>) -> Verdicts {
+            let mut verdicts = Verdicts::default();
+            $($name::apply(facts, &mut verdicts);)*
+            verdicts
+        }
+    };
+}
+
+// In this order: each sees what those before it have concluded.
+rules! {
+    growing_sites,
+    burst_survivors,
+    garbage,
+    small_objects,
+    new_pools,
+    lost_samples,
+    routes,
+    descriptors,
+    fragmentation,
+    unattributed,
+}

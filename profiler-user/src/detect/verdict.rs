@@ -1,0 +1,94 @@
+//! What a rule can conclude.
+
+use crate::event::{LeakKind, SiteSummary};
+use crate::model::ids::{CulpritId, SiteId};
+
+/// The conclusions so far. Each rule may add to them, change them or strike them out.
+#[derive(Default)]
+pub struct Verdicts {
+    pub named: Vec<Named>,
+    pub unnamed: Vec<Unnamed>,
+}
+
+/// A leak with the code to blame for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Named {
+    pub kind: LeakKind,
+    pub culprit: CulpritId,
+    /// The culprit's stack that holds most.
+    pub site: SiteId,
+    pub bytes_per_sec: f64,
+    /// Its share of the process's growth, in bytes a second.
+    pub explains: f64,
+    pub blocks_per_sec: f64,
+    pub confidence: f64,
+    /// What the code does, as in `allocates {rate} that is not freed`.
+    pub wording: &'static str,
+    pub gauge: Gauge,
+    pub route: Option<String>,
+}
+
+/// The curve that shows whether a leak goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gauge {
+    /// The culprit's own blocks or mappings, for as long as they are watched.
+    Holdings,
+    /// The runtime's count of old objects, if it has one.
+    OldObjects,
+    /// The process's size, which also stands in for the others.
+    Process,
+}
+
+/// A leak with no code to blame.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unnamed {
+    pub kind: LeakKind,
+    /// Bytes, or open files.
+    pub per_sec: f64,
+    pub confidence: f64,
+    pub message: String,
+    pub route: Option<String>,
+    pub suspects: Vec<SiteSummary>,
+}
+
+impl Named {
+    /// Heap blocks that are not freed, and that take as much memory as was asked for.
+    pub fn heap(culprit: CulpritId, site: SiteId, bytes_per_sec: f64, confidence: f64) -> Self {
+        Self {
+            kind: LeakKind::Heap,
+            culprit,
+            site,
+            bytes_per_sec,
+            explains: bytes_per_sec,
+            blocks_per_sec: 0.0,
+            confidence,
+            wording: "allocates {rate} that is not freed",
+            gauge: Gauge::Holdings,
+            route: None,
+        }
+    }
+
+    pub fn message(&self, location: &str) -> String {
+        let deed = self.wording.replace("{rate}", &byte_rate(self.bytes_per_sec));
+        format!("{location} {deed}{}.", in_requests(self.route.as_deref()))
+    }
+}
+
+impl Verdicts {
+    /// The growth that the named ones account for, in bytes a second.
+    pub fn explained(&self) -> f64 {
+        self.named.iter().map(|named| named.explains).sum()
+    }
+}
+
+pub fn in_requests(route: Option<&str>) -> String {
+    route.map(|route| format!(", in requests to {route}")).unwrap_or_default()
+}
+
+pub fn byte_rate(rate: f64) -> String {
+    match rate {
+        ..1000.0 => format!("{rate:.0} B/s"),
+        ..1_024_000.0 => format!("{:.1} KiB/s", rate / 1024.0),
+        _ => format!("{:.1} MiB/s", rate / 1_048_576.0),
+    }
+}
