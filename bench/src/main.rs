@@ -3,12 +3,9 @@
 mod bulk;
 mod cost;
 mod load;
-mod opened;
 mod options;
-mod parallel;
 mod sample;
 mod suites;
-mod table;
 mod targets;
 mod tracer;
 mod usage;
@@ -17,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
 use clap::Parser;
-use memtide_tests::{Value, Workload, memtide_path, require};
+use memtide_tests::{Value, Workload, memtide_path, opened, parallel, require, table};
 
 use options::Options;
 use targets::Targets;

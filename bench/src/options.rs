@@ -31,6 +31,9 @@ pub struct Options {
     /// The seed of the first run, from which the others count up [default: a fresh one]
     #[arg(long, default_value_t = fresh_seed(), hide_default_value = true)]
     pub seed: u64,
+    /// Replace the traces in tests/traces with the corpus programs' runs. Give --runs 1
+    #[arg(long)]
+    pub keep_traces: bool,
     #[arg(skip)]
     cases_offered: Mutex<Vec<String>>,
 }

@@ -5,6 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Language, Process, Workload};
 
 pub struct Program {
@@ -16,7 +18,7 @@ pub struct Program {
 }
 
 /// What a program says of itself, for one seed.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Truth {
     pub leaks: Vec<Leak>,
     /// Functions that allocate much, and free it.
@@ -25,7 +27,7 @@ pub struct Truth {
     pub warm_seconds: f64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Leak {
     /// As in a `leak` event.
     pub kind: String,

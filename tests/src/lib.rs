@@ -13,11 +13,16 @@ mod interpreter;
 mod memtide;
 mod namespace;
 mod nginx;
+pub mod opened;
+pub mod parallel;
 pub mod proc;
 mod process;
 mod redis;
 pub mod require;
+pub mod score;
+pub mod table;
 mod tail;
+pub mod trace;
 mod wait;
 mod workload;
 

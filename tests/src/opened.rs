@@ -3,7 +3,8 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use memtide_tests::{Event, Events, Value};
+
+use crate::{Event, Events, Value};
 
 #[derive(Clone, Debug, Default)]
 pub struct Opened {

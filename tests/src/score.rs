@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::iter::Sum;
 
-use memtide_tests::corpus::{Leak, Truth};
-
+use crate::corpus::{Leak, Truth};
 use crate::opened::Opened;
 
 /// Of one run, or the sum of many.
@@ -15,6 +14,8 @@ pub struct Score {
     pub named: Vec<Named>,
     /// Runs with a wrong verdict, however many each had.
     pub false_positives: usize,
+    /// The wrong verdicts themselves.
+    pub false_alarms: usize,
     pub innocents_blamed: usize,
     runs_with_a_guilty_function: usize,
     runs_with_it_first: usize,
@@ -44,6 +45,7 @@ impl Score {
             leaks: truth.leaks.len(),
             named: truth.leaks.iter().filter_map(|leak| named(leak, truth, opened)).collect(),
             false_positives: opened.iter().any(is_false).into(),
+            false_alarms: opened.iter().filter(|open| is_false(open)).count(),
             innocents_blamed: opened.iter().any(blames_innocent).into(),
             runs_with_a_guilty_function: has_guilty_function.into(),
             runs_with_it_first: first_with_a_stack.is_some_and(is_true).into(),
@@ -101,6 +103,7 @@ impl<'a> Sum<&'a Self> for Score {
             total.leaks += score.leaks;
             total.named.extend(&score.named);
             total.false_positives += score.false_positives;
+            total.false_alarms += score.false_alarms;
             total.innocents_blamed += score.innocents_blamed;
             total.runs_with_a_guilty_function += score.runs_with_a_guilty_function;
             total.runs_with_it_first += score.runs_with_it_first;

@@ -1,6 +1,5 @@
 //! Builds memtide and runs it: on a bundled leaking program, or as the user says.
 
-use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -14,8 +13,13 @@ use crate::host;
 const LEAK_FOUND: i32 = 3;
 
 pub fn demo() -> Result<()> {
-    let mut memtide = memtide_as_root()?;
-    let (source, server) = ("tests/workloads/demo.c", debug_folder().join("demo"));
+    eprintln!(
+        "Building memtide and its libraries, unoptimised. The first time takes a few minutes."
+    );
+    host::run(host::cargo().args(["build", "--locked", "--profile=demo", "--package=memtide"]))?;
+    let folder = host::target().join("demo");
+    let mut memtide = as_root(folder.join("memtide"))?;
+    let (source, server) = ("tests/workloads/demo.c", folder.join("demo"));
     let mut compiler = Command::new("cc");
     host::run(compiler.current_dir(host::root()).args(["-O2", "-g", source, "-o"]).arg(&server))?;
 
@@ -29,23 +33,17 @@ pub fn demo() -> Result<()> {
 
 /// Becomes memtide, so that signals and the exit status are its own.
 pub fn run(arguments: &[OsString]) -> Result<()> {
-    Err(memtide_as_root()?.args(arguments).exec().into())
-}
-
-/// The debug build, through sudo unless we are root. The build itself runs as the user.
-fn memtide_as_root() -> Result<Command> {
     // With the whole workspace's features, so that the tests can use this build again.
     host::run(host::cargo().args(["build", "--workspace", "--bin=memtide"]))?;
-    let memtide = debug_folder().join("memtide");
+    Err(as_root(host::target().join("debug/memtide"))?.args(arguments).exec().into())
+}
+
+/// Through sudo, unless we are root. The build itself has run as the user.
+fn as_root(memtide: PathBuf) -> Result<Command> {
     if host::read(Command::new("id").arg("-u"))? == "0" {
         return Ok(Command::new(memtide));
     }
     let mut sudo = Command::new("sudo");
     sudo.arg(memtide);
     Ok(sudo)
-}
-
-fn debug_folder() -> PathBuf {
-    let target = env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-    host::root().join(target).join("debug")
 }

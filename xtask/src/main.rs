@@ -6,6 +6,7 @@ mod ebpf;
 mod host;
 mod layouts;
 mod package;
+mod replay;
 mod test;
 mod vm;
 
@@ -29,6 +30,12 @@ enum Task {
     Test(test::Options),
     /// Install the peers, and measure cost and accuracy beside them
     Bench(bench::Options),
+    /// Score the detector on recorded and simulated evidence. Needs no root
+    #[command(disable_help_flag = true)]
+    Replay {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Run the core tests, or a command, on Debian's kernels in QEMU
     Vm(vm::Options),
     /// Build the Debian package, and print its path
@@ -50,6 +57,7 @@ fn main() -> Result<()> {
         Task::Run { arguments } => demo::run(&arguments),
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Replay { arguments } => replay::run(&arguments),
         Task::Package(options) => package::run(&options),
         Task::Layouts(headers) => layouts::run(&headers),
         Task::Vm(options) => vm::run(&options),

@@ -1,20 +1,18 @@
 //! Runs every corpus program under memtide, and scores the verdicts against its own account.
 
-mod score;
-
 use std::thread;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use memtide_tests::Memtide;
 use memtide_tests::corpus::{self, Program};
+use memtide_tests::score::Score;
+use memtide_tests::{Memtide, scratch, trace};
 
 use crate::options::Options;
 use crate::sample::Sample;
 use crate::table::Table;
 use crate::targets::Targets;
 use crate::{opened, parallel};
-use score::Score;
 
 const SETTINGS: &str = "--window 10s --interval 1s";
 const ATTEMPTS: usize = 3;
@@ -69,7 +67,8 @@ impl Mode {
         let runs: Vec<(&Program, u64)> = each.zip(options.seed..).collect();
         println!("{} runs of `memtide watch --heap {} {SETTINGS}`", runs.len(), self.heap);
         let jobs = options.jobs.unwrap_or(20);
-        let scores = parallel::map(jobs, &runs, |&(program, seed)| self.score(program, seed));
+        let scores =
+            parallel::map(jobs, &runs, |&(program, seed)| self.score(program, seed, options));
 
         let headings = ["program", "runs", "leaks", "named", "false", "seconds", "rate error, %"];
         let mut table = Table::new(&headings);
@@ -94,14 +93,19 @@ impl Mode {
     }
 
     /// A run in which the program fell behind its clock is void, whatever memtide said.
-    fn score(&self, program: &Program, seed: u64) -> Score {
-        let score = (0..ATTEMPTS).find_map(|_| self.attempt(program, seed));
+    fn score(&self, program: &Program, seed: u64, options: &Options) -> Score {
+        let score = (0..ATTEMPTS).find_map(|_| self.attempt(program, seed, options));
         score.expect("this machine is too busy for the corpus: lower --jobs")
     }
 
-    fn attempt(&self, program: &Program, seed: u64) -> Option<Score> {
+    fn attempt(&self, program: &Program, seed: u64, options: &Options) -> Option<Score> {
         let (mut process, truth) = program.start(seed);
-        let flags = format!("--pid {} --heap {} {SETTINGS}", process.pid(), self.heap);
+        let folder = scratch();
+        let (pid, heap, evidence) = (process.pid(), self.heap, folder.path().join("evidence"));
+        let flags = format!(
+            "--pid {pid} --heap {heap} {SETTINGS} --record-evidence {}",
+            evidence.display()
+        );
         let mut memtide = Memtide::watch(&flags).unchecked();
         let began = Timestamp::now();
         process.send("");
@@ -113,6 +117,18 @@ impl Mode {
             return None;
         }
 
+        let lines = trace::leak_lines(&memtide.wait().stdout);
+        let replays = [trace::replay(&evidence), trace::replay(&evidence)];
+        assert_eq!(replays, [&*lines; 2], "{} with seed {seed} replays otherwise", program.name);
+        if options.keep_traces {
+            trace::keep(
+                self.suite,
+                &program.name,
+                &evidence,
+                &trace::Label { seed, began, truth: truth.clone() },
+            );
+        }
+
         let opened = opened::leaks(&events, began);
         let score = Score::of(&truth, &opened);
         // A script's stated rate is rough.
@@ -121,6 +137,7 @@ impl Mode {
         {
             let (suite, name) = (self.suite, &program.name);
             let kept = crate::keep_events(&format!("{suite}-{name}-{seed}"), &events);
+            std::fs::copy(&evidence, kept.with_extension("evidence")).unwrap();
             let leaks = truth.leaks.iter();
             let leaks =
                 leaks.map(|it| format!("{} {} {:.0}/s, ", it.kind, it.function, it.per_second));

@@ -11,23 +11,12 @@ use crate::support::*;
 
 const NOBODY: u32 = 65534;
 
-fn replay(file: &Path) -> Outcome {
-    Outcome::of(memtide_command("replay").arg(file))
-}
-
-fn leak_lines(output: &str) -> String {
-    output.split_inclusive('\n').filter(|line| line.contains(r#""type":"leak""#)).collect()
-}
-
 /// Ends a run, and holds two replays of its evidence to its own `leak` lines, which it returns.
 #[track_caller]
 fn assert_replays(mut memtide: Memtide, file: &Path) -> String {
     memtide.stop();
-    let lines = leak_lines(&memtide.wait().stdout);
-    for outcome in [replay(file), replay(file)] {
-        assert!(outcome.status.success(), "{}", outcome.stderr);
-        assert_eq!(outcome.stdout, lines);
-    }
+    let lines = trace::leak_lines(&memtide.wait().stdout);
+    assert_eq!([trace::replay(file), trace::replay(file)], [&*lines; 2]);
     lines
 }
 
@@ -63,7 +52,7 @@ fn a_cut_or_foreign_file_gets_an_error_that_says_so_and_a_saved_copy_does_not() 
     let text = fs::read_to_string(&file).unwrap();
     let replayed = |bytes: &[u8]| {
         fs::write(&file, bytes).unwrap();
-        let outcome = replay(&file);
+        let outcome = Outcome::of(memtide_command("replay").arg(&file));
         (outcome.status.code().unwrap(), outcome.stdout, outcome.stderr)
     };
 
@@ -137,13 +126,6 @@ fn assert_program_replays(program: &Program, heap: &str) {
 #[ignore = "part of --full"]
 fn every_corpus_program_replays_as_it_ran() {
     let programs: Vec<_> = corpus::programs().into_iter().chain(corpus::scripts()).collect();
-    std::thread::scope(|scope| {
-        for (some, heap) in
-            programs.chunks(programs.len().div_ceil(4)).zip(["on", "auto"].into_iter().cycle())
-        {
-            scope.spawn(move || {
-                some.iter().for_each(|program| assert_program_replays(program, heap))
-            });
-        }
-    });
+    let runs: Vec<_> = programs.iter().zip(["on", "auto"].into_iter().cycle()).collect();
+    parallel::map(4, &runs, |(program, heap)| assert_program_replays(program, heap));
 }

@@ -1,0 +1,140 @@
+//! Simulated heap probes: what they would see of a service, all the time or in bursts.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::host::moment;
+use crate::model::ids::{BlockId, Moment, SiteId};
+use crate::model::observation::{Burst, Holding, Observation, Source, Survivor};
+use crate::site::{Lifetime, Site, poisson};
+
+/// As the default budget makes them in a busy program.
+const BURST_SECONDS: f64 = 0.05;
+const BURST_GAPS: (f64, f64) = (2.0, 3.0);
+const BURST_COST: Duration = Duration::from_millis(30);
+
+pub struct Probes {
+    pub since: Moment,
+    pub sample_bytes: f64,
+    /// `None` while they stay attached.
+    next_burst: Option<f64>,
+    /// For each site: how many of its samples are live, and when those that are mortal die.
+    samples: Vec<(f64, BinaryHeap<Reverse<Moment>>)>,
+    survivors: BinaryHeap<Reverse<(Moment, BlockId)>>,
+    last_block: u64,
+    net_blocks: f64,
+}
+
+impl Probes {
+    pub fn attach(time: f64, sample_bytes: u64, sites: usize, is_busy: bool) -> Self {
+        Self {
+            since: moment(time),
+            sample_bytes: sample_bytes as f64,
+            next_burst: is_busy.then_some(time),
+            samples: vec![(0.0, BinaryHeap::new()); sites],
+            survivors: BinaryHeap::new(),
+            last_block: 0,
+            net_blocks: 0.0,
+        }
+    }
+
+    pub fn is_unbroken(&self) -> bool {
+        self.next_burst.is_none()
+    }
+
+    /// What one sample stands for.
+    fn weight(&self, site: &Site) -> Holding {
+        let block = Holding { count: 1.0, size: site.block_bytes, used: site.block_bytes };
+        block.times(-1.0 / (-site.block_bytes / self.sample_bytes).exp_m1())
+    }
+
+    /// `changes` has for each site the bytes that it has made in this time, and has gained.
+    pub fn observe(
+        &mut self,
+        (from, to): (f64, f64),
+        changes: &[(Site, f64, f64)],
+        random: &mut Rng,
+    ) -> Vec<Observation> {
+        let mut observations = Vec::new();
+        while let Some(start) = self.next_burst.filter(|start| start + BURST_SECONDS <= to) {
+            observations.push(self.burst(start, changes, random));
+            self.next_burst =
+                Some(start + BURST_GAPS.0 + random.f64() * (BURST_GAPS.1 - BURST_GAPS.0));
+        }
+        if self.is_unbroken() {
+            let sites = changes.iter().enumerate().filter_map(|(index, &(site, made, gained))| {
+                self.net_blocks += gained / site.block_bytes;
+                let live = self.sample(index, &site, made, (from, to), random);
+                (live.count > 0.0).then_some((Some(SiteId(index as u64)), live))
+            });
+            let sites = sites.collect();
+            observations.push(Observation::Holdings {
+                at: moment(to),
+                source: Source::Malloc,
+                sites,
+            });
+            // Only their difference is modelled, and that both rise.
+            let frees = ((moment(to) - self.since).as_secs_f64() * 1e6) as u64;
+            let allocations = frees.saturating_add_signed(self.net_blocks as i64);
+            observations.push(Observation::HeapCalls { at: moment(to), allocations, frees });
+        }
+        observations
+    }
+
+    fn sample(
+        &mut self,
+        index: usize,
+        site: &Site,
+        made: f64,
+        (from, to): (f64, f64),
+        random: &mut Rng,
+    ) -> Holding {
+        let weight = self.weight(site);
+        let (live, deaths) = &mut self.samples[index];
+        let born = poisson(made / weight.size, random);
+        *live += born;
+        for _ in 0..if site.lifetime == Lifetime::Forever { 0 } else { born as u64 } {
+            let death = site.death(from + random.f64() * (to - from), random);
+            if death <= to { *live -= 1.0 } else { deaths.push(Reverse(moment(death))) }
+        }
+        while deaths.peek().is_some_and(|Reverse(death)| *death <= moment(to)) {
+            deaths.pop();
+            *live -= 1.0;
+        }
+        weight.times(*live)
+    }
+
+    /// Every block has a content of its own, which changes when it is freed.
+    fn burst(&mut self, start: f64, changes: &[(Site, f64, f64)], random: &mut Rng) -> Observation {
+        let end = start + BURST_SECONDS;
+        let (mut born, mut freed, mut changed, mut net_blocks) =
+            (Vec::new(), Vec::new(), Vec::new(), 0.0);
+        while let Some(&Reverse((death, block))) =
+            self.survivors.peek().filter(|it| it.0.0 <= moment(end))
+        {
+            self.survivors.pop();
+            if death >= moment(start) { freed.push(block) } else { changed.push(block) }
+        }
+        for (index, (site, ..)) in changes.iter().enumerate() {
+            let (weight, made) = (self.weight(site), site.allocated_in(start, end));
+            let mut calls = || poisson(made / site.block_bytes, random);
+            net_blocks += calls() - if site.lifetime == Lifetime::Forever { 0.0 } else { calls() };
+            for _ in 0..poisson(made / weight.size, random) as u64 {
+                self.last_block += 1;
+                let (block, fingerprint) = (BlockId(self.last_block), Some(self.last_block));
+                self.survivors.push(Reverse((moment(site.death(end, random)), block)));
+                born.push(Survivor { block, site: SiteId(index as u64), weight, fingerprint });
+            }
+        }
+        let (span, net_blocks) = (moment(start)..moment(end), net_blocks as i64);
+        Observation::BurstEnded {
+            burst: Burst { span, cost: BURST_COST, cpu: None, net_blocks },
+            born,
+            freed,
+            changed,
+        }
+    }
+}
