@@ -43,7 +43,7 @@ impl Tracer {
 }
 
 impl Attached {
-    /// Detaches, and returns its last words: a peer's report, or what memtide counted.
+    /// Detaches, and returns its final output: a peer's report, or what memtide counted.
     pub fn detach(self) -> String {
         match self {
             Self::Nothing => String::new(),
@@ -84,7 +84,7 @@ fn bcc_tool(program: &str, arguments: &str, live: &str) -> Process {
     tool
 }
 
-/// It says that it is attaching before it does, so only its first report shows that it has.
+/// It prints "Attaching" before it attaches, so wait for its first report instead.
 fn memleak(pid: u32) -> Process {
     bcc_tool("memleak-bpfcc", &format!("-p {pid} 1"), "stacks with outstanding allocations")
 }

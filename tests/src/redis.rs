@@ -16,7 +16,7 @@ impl Redis {
         let mut server = Command::new(require::program("redis-server"));
         server.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string(), "--dir"]);
         let mut process = Process::spawn(server.arg(folder.path()));
-        // Its own word, because an open port might be another server's.
+        // Wait for its own log line, because an open port might be another server's.
         while !process.line().contains("Ready to accept connections") {}
         Self { process, port, _folder: folder }
     }

@@ -14,7 +14,7 @@ const TRACERS: [Tracer; 4] = [
     Tracer::Nothing,
     Tracer::Memtide(""),
     Tracer::Syscount("-L"),
-    // What a request meets if it falls inside a burst.
+    // The cost to a request that falls inside a burst.
     Tracer::Memtide("--heap on --sample-bytes 4096"),
 ];
 

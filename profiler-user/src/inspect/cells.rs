@@ -1,7 +1,7 @@
 //! Where the heap's blocks begin and end, so that a pointer into one leads to all of it.
 //!
-//! glibc's heap says so itself. Any other is cut wherever something points, which can join a lost
-//! block to the one before it, or cut a live one in two.
+//! glibc's heap has each block's size in its header. Any other heap is split at each address that a
+//! word points to, which can join a lost block to the one before it, or split a live one in two.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -139,7 +139,7 @@ impl Cells {
         self.starts.first_in(block.clone()).is_some()
     }
 
-    /// Makes a block exact that the probes have seen allocated.
+    /// Gives a block its exact bounds, which are known since the probes saw it allocated.
     pub fn pin(&mut self, block: Range<u64>) {
         if !self.is_exact {
             while let Some(inside) = self.starts.first_in(block.clone()) {

@@ -22,7 +22,7 @@ impl std::ops::AddAssign for Amount {
     }
 }
 
-/// By the name of a type, which outlasts its address.
+/// Keyed by the type's name, since its address may change between two censuses.
 #[derive(Default)]
 pub struct Census(pub BTreeMap<String, Amount>);
 

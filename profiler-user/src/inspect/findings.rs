@@ -1,4 +1,4 @@
-//! The last look at a process: its census, and the holders of its largest sites and types.
+//! The final pass over a process: its census, and the holders of its largest sites and types.
 
 use std::collections::{HashMap, HashSet};
 
@@ -38,7 +38,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// `still_live` is asked once the heap has been read. A block freed meanwhile is no survivor.
+    /// `still_live` is called once the heap has been read, to leave out blocks freed meanwhile.
     pub fn gather(
         thread: Pid,
         before: &Census,
@@ -141,7 +141,7 @@ impl Findings {
     }
 }
 
-/// With the bytes of it that were reached.
+/// Returns the type's holders, and how many of its bytes were reached.
 fn of_type(type_name: &str, paths: &Paths, names: &mut Names<'_>, limits: Limits) -> (Holder, u64) {
     let (mut ways, mut own) = (Vec::new(), Step::Mapping);
     for node in paths.nodes.iter().filter(|node| node.count > 0) {
@@ -195,7 +195,7 @@ impl Site {
         self.blocks.iter().fold(0.0, |sum, (block, count)| sum + block.size as f64 * count)
     }
 
-    /// Keeps some blocks at random, and lets them stand for the rest.
+    /// Keeps a random subset of the blocks, and scales their weights up to cover the rest.
     fn thin(&mut self, most: usize) {
         let all = self.bytes();
         fastrand::shuffle(&mut self.blocks);

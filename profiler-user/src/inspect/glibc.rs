@@ -13,7 +13,7 @@ const FLAGS: u64 = 7;
 /// The heaps of other arenas than the main one are aligned to their greatest size.
 const ARENA_BYTES: u64 = 64 << 20;
 const ARENA_SIZE_OFFSET: u32 = 16;
-/// So many sizes in a row, each leading to the next, are no accident.
+/// This many valid sizes in a row, each leading to the next, are unlikely to be chance.
 const CONVINCING_RUN: usize = 4;
 
 /// The block that begins at an address, if its header says that one in use does.
@@ -53,8 +53,8 @@ pub fn arena(memory: &mut Resident, page: u64) -> Option<Range<u64>> {
     is_heap.then_some(page..page + size)
 }
 
-/// Shows the blocks in use. Where the sizes make no sense, as in an arena's own header or where the
-/// heap has just changed, it looks for where they do again.
+/// Calls `show` for each block in use. Where a size is invalid, as in an arena's own header or
+/// where the heap has just changed, it skips ahead to the next run of valid sizes.
 pub fn walk(
     memory: &mut Resident,
     heap: Range<u64>,

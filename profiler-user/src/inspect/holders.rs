@@ -1,4 +1,4 @@
-//! Puts the ways that a trace found into words.
+//! Names the holders on the paths that a trace found.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -22,7 +22,8 @@ pub struct Names<'a> {
 }
 
 impl Names<'_> {
-    /// Sums the bytes of ways by holder, the largest first. `own` is the step that they all lead to.
+    /// Sums the bytes of paths by holder, the largest first. `own` is the step that they all lead
+    /// to.
     pub fn holders(
         &mut self,
         ways: impl IntoIterator<Item = (Vec<Step>, f64)>,
@@ -46,7 +47,7 @@ impl Names<'_> {
         holders
     }
 
-    /// The root, unless its name would tell less than that of something nearer.
+    /// Picks the root, or a step nearer to the block if the root has no useful name.
     fn holder(&mut self, steps: &[Step]) -> Held {
         let (&root, rest) = steps.split_first().unwrap_or((&Step::Mapping, &[]));
         let has_objects = rest.iter().any(|step| matches!(step, Step::Object(_)));

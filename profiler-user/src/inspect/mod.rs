@@ -48,7 +48,7 @@ pub struct Site {
     pub blocks: Vec<(Block, f64)>,
 }
 
-/// One look at a process.
+/// An open process, with what is needed to read its heap.
 struct Reading {
     thread: Pid,
     memory: Resident,
@@ -61,7 +61,7 @@ struct Reading {
 struct Survey {
     cells: Cells,
     variables: Vec<Variable>,
-    /// Empty where only a trace can count.
+    /// Empty for a runtime whose objects are counted by tracing.
     objects: FxHashMap<Class, Amount>,
 }
 
@@ -87,7 +87,7 @@ impl Reading {
         }
         let mut space = AddressSpace::default();
         space.refresh(thread, &mut Modules::default());
-        // One that memtide cannot take stacks from has had its notice, and its objects are as unknown.
+        // If its stacks cannot be read, neither can its objects. A notice has said so already.
         let script = Script::open(&space, thread).and_then(Result::ok).and_then(|script| {
             let (module, language) = (script.module(), script.language());
             let address_of = |name: &str| space.interpreter_symbol(module, name);

@@ -1,24 +1,24 @@
-//! The ways from roots to what they hold, shared among all that come the same way.
+//! The paths from roots to what they hold, as a tree in which common prefixes are shared.
 
 use rustc_hash::FxHashMap;
 
 use crate::model::ids::Pid;
 use crate::runtime::objects::{Class, Object};
 
-/// Past these, a way is not made longer.
+/// Past these limits, a path is not extended.
 const MAX_STEPS: usize = 6;
 const MAX_NODES: usize = 400_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
-    /// By its place among the script's.
+    /// By its index among the script's variables.
     Variable(u32),
     /// The address of a word of a module's data.
     Global(u64),
     Stack(Option<Pid>),
     Mapping,
     Object(Class),
-    /// A sampled block, by its site's place.
+    /// A sampled block, by the index of its site.
     Block(u32),
 }
 
@@ -28,10 +28,11 @@ pub struct Path(u32);
 pub struct Node {
     pub step: Step,
     pub before: Option<Path>,
-    /// The objects that it ends in.
+    /// The number and size of the objects at the end of this path.
     pub count: u64,
     pub bytes: u64,
-    /// The way on from there. A linked list is one step, however long.
+    /// The path that its referents extend. A repeated step is left out, so a linked list is one
+    /// step.
     onward: Path,
 }
 
@@ -52,7 +53,7 @@ impl Paths {
         self.nodes[node.0 as usize].onward
     }
 
-    /// The same for an object, which it counts.
+    /// Like `through`, for an object, which it also counts.
     #[inline]
     pub fn count(&mut self, path: Path, object: Object) -> Path {
         let node = self.node(Some(path), Step::Object(object.class));

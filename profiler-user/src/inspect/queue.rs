@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::paths::Path;
 use crate::host::resident::BLOCK_BYTES;
 
-/// How a pointer was come by.
+/// How a pointer was reached.
 #[derive(Clone, Copy)]
 pub struct Way {
     pub path: Path,
@@ -55,7 +55,7 @@ impl Queue {
         others.push(waiting);
     }
 
-    /// Pointers mostly lead to what is older, which mostly lies lower.
+    /// Pointers mostly lead to older blocks, which mostly have lower addresses.
     pub fn sweep_from_the_top(&mut self) {
         if self.here.is_empty() {
             (self.block, self.is_falling) = (u64::MAX, true);

@@ -1,8 +1,9 @@
-//! Follows pointers from the roots, as a conservative collector would, and notes the way to each
+//! Follows pointers from the roots, as a conservative collector would, and records the path to each
 //! sampled block and each type of object.
 //!
-//! What has several holders is credited to the first, so the roots go in the order of how much
-//! their names tell. A block is read after the pointer to it, which keeps a growing structure whole.
+//! A block with several holders is credited to the first that reaches it, so the roots with the
+//! most useful names go first. A block is read after the pointer to it, so that a structure which
+//! grows meanwhile is still seen whole.
 
 use std::ops::Range;
 
@@ -30,7 +31,7 @@ const MAX_POSTPONED: usize = 1 << 20;
 /// A sampled block.
 #[derive(Clone, Copy)]
 pub struct Mark {
-    /// Its site's place.
+    /// The index of its site.
     pub site: u32,
     /// `None` until it is reached.
     pub way: Option<Path>,
@@ -43,7 +44,7 @@ pub struct Trace<'a> {
     pub paths: &'a mut Paths,
     /// By address.
     pub marks: &'a mut FxHashMap<u64, Mark>,
-    /// How many words it may look at. Only a heap that lies has it run out.
+    /// How many words it may read. Only a corrupt or hostile heap uses this up.
     pub allowance: u64,
 }
 
@@ -53,14 +54,14 @@ struct Tracer<'a> {
     seen: Addresses,
     queue: Queue,
     arrays: Vec<(Range<u64>, Way)>,
-    /// What lies too far from any object for now, and which addresses those are.
+    /// The pointers that wait for a later round, and the set of their addresses.
     postponed: (Vec<(u64, Way)>, Addresses),
     round: Round,
     /// How many sampled blocks are yet to be found.
     unreached: usize,
 }
 
-/// What is followed. Each takes in more than the one before.
+/// Which pointers are followed. Each round includes those of the one before.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Round {
     Objects,
@@ -209,7 +210,7 @@ impl Tracer<'_> {
         let mut onward = path;
         for &block in &parts.blocks {
             self.seen.insert(block);
-            // An object's own block is no step beside the object.
+            // An object and its own block are one step of the path, not two.
             let is_itself = address.wrapping_sub(block) <= PREHEADER_BYTES;
             let through = self.reach(block, if is_itself { way.path } else { path });
             onward = through.filter(|_| !is_itself).unwrap_or(onward);
@@ -235,7 +236,7 @@ impl Tracer<'_> {
         }
     }
 
-    /// If the block is sampled, notes the way to it, and returns the way on.
+    /// If the block is sampled, records the path to it, and returns that path with the block added.
     #[inline]
     fn reach(&mut self, block: u64, path: Path) -> Option<Path> {
         let mark = self.trace.marks.get_mut(&block)?;
@@ -249,7 +250,7 @@ impl Tracer<'_> {
         self.seen.remove(address);
         waiting.extend(addresses.insert(address).then_some((address, way)));
         if waiting.len() >= MAX_POSTPONED {
-            // Good names are not worth that much memory, so the next round begins early.
+            // Start the next round early: better holder names are not worth more memory.
             self.round = match self.round {
                 Round::Objects => Round::Wrappers,
                 Round::Wrappers => Round::Native,

@@ -13,15 +13,15 @@ const LAST_CHUNK: &[u8] = b"\r\n0\r\n\r\n";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// The head of a request is in. `path` has no query.
+    /// A request's head has been received. `path` has no query.
     Request {
         method: &'static str,
         path: Vec<u8>,
     },
-    /// The oldest request that has no answer yet is getting this one.
+    /// The response to the oldest unanswered request has begun.
     Status(u16),
     Answered,
-    /// The connection is, or has become, something else.
+    /// The connection is not HTTP/1.x, or no longer is.
     Foreign(Foreign),
 }
 
@@ -36,11 +36,11 @@ pub enum Foreign {
 enum Part {
     #[default]
     Head,
-    /// A token that was given out has all that is left of the message.
+    /// The token that was last returned covers the rest of the message.
     End,
     Chunks,
     Trailers,
-    /// Its end will show only in the connection's, or in the start of the next message.
+    /// The message has no length: it ends when the connection closes or the next message starts.
     Unframed,
 }
 

@@ -1,5 +1,5 @@
-//! Pure parsers of what crosses a socket. They see only the start of a long buffer, and may come in
-//! at any point of a connection. None lets a value out: only routes, statements and commands.
+//! Pure parsers of socket traffic. They see only the start of a long buffer, and may start at any
+//! point of a connection. They return only routes, statements and commands, and never a value.
 
 pub mod http;
 mod memcached;

@@ -1,7 +1,7 @@
 //! Takes the values out of a statement.
 //!
-//! A SQL parser would refuse a statement that is cut short or in an unknown dialect, and must
-//! then give nothing. This keeps only words and punctuation, and in doubt takes text for a value.
+//! A SQL parser would refuse a statement that is cut short or in an unknown dialect, and so give
+//! nothing. This keeps only words and punctuation, and treats doubtful text as a value.
 
 use crate::model::text::clip;
 
@@ -48,7 +48,7 @@ pub fn statement(sql: &[u8], dialect: Dialect) -> String {
         if token != b" " || !(shape.is_empty() || shape.ends_with(' ')) {
             shape += &String::from_utf8_lossy(token);
         }
-        // A list is one statement, however long.
+        // Lists of any length collapse to the same text, so they count as one statement.
         for (repeated, once) in
             [("?, ?", "?"), ("?,?", "?"), ("(?), (?)", "(?)"), ("(?),(?)", "(?)")]
         {
@@ -64,7 +64,7 @@ fn is_word(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$')
 }
 
-/// PostgreSQL's comments nest. In MySQL, taking them to can only hide more.
+/// PostgreSQL's comments nest. MySQL's do not, but treating them so can only hide more text.
 fn comment(text: &[u8]) -> usize {
     let (mut depth, mut at) = (1, 2);
     while at < text.len() && depth > 0 {
@@ -77,8 +77,9 @@ fn comment(text: &[u8]) -> usize {
     at
 }
 
-/// A server setting decides whether a backslash escapes a quote. Reading that wrong would turn the
-/// next string inside out, so one that looks unlike the default takes the rest of the statement.
+/// A server setting decides whether a backslash escapes a quote. A wrong guess would expose the
+/// next string's contents, so a string that does not fit the default hides the rest of the
+/// statement.
 fn string(text: &[u8], has_escapes: bool) -> usize {
     let (quote, mut at) = (text[0], 1);
     while at < text.len() {

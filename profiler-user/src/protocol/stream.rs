@@ -23,8 +23,8 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// Shows `next` each token's start, and whether the bytes after those are missing. Returns
-    /// false if the place was lost. The next buffer is then taken to begin a token.
+    /// Calls `next` with each token's start, and whether the bytes after those are missing. Returns
+    /// false if it lost track of where tokens begin. The next buffer is then assumed to begin one.
     pub fn feed(&mut self, payload: &Payload, mut next: impl FnMut(&[u8], bool) -> Token) -> bool {
         let missing = payload.length.saturating_sub(payload.head.len() as u64);
         let mut buffer = std::mem::take(&mut self.pending);
@@ -69,7 +69,7 @@ pub fn number(digits: &[u8]) -> Option<u64> {
     std::str::from_utf8(digits).ok()?.parse::<u64>().ok().filter(|&number| number < 1 << 60)
 }
 
-/// The start of a message of `length` bytes, once there is as much of it as is worth having.
+/// The start of a message of `length` bytes, once enough of it has arrived to parse.
 pub fn start_of(bytes: &[u8], length: u64, is_cut: bool) -> Option<&[u8]> {
     const ENOUGH_BYTES: u64 = 2048;
     let wanted = length.min(ENOUGH_BYTES) as usize;

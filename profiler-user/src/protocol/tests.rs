@@ -9,7 +9,7 @@ fn whole(bytes: &[u8]) -> Payload {
     Payload { head: bytes.to_vec(), length: bytes.len() as u64, tail: [0; 8] }
 }
 
-/// As the probes give a buffer that is longer than they capture.
+/// Truncates a buffer as the probes do with one that is longer than they capture.
 fn cut(bytes: &[u8], captured: usize) -> Payload {
     Payload {
         head: bytes[..captured].to_vec(),

@@ -1,4 +1,4 @@
-//! Opens a recording by what it holds, whatever it is called.
+//! Opens a recording, and detects its format from its contents instead of its name.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
@@ -14,7 +14,7 @@ use crate::model::failure::Failure;
 
 const BUFFER_BYTES: usize = 256 << 10;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
-/// What else logrotate may be set to leave, and the program that unpacks it.
+/// Other compression formats that logrotate may use, each with the program that unpacks it.
 const UNPACKERS: [(&[u8], &str); 3] =
     [(b"\x28\xb5\x2f\xfd", "zstdcat"), (b"\xfd7zXZ\0", "xzcat"), (b"BZh", "bzcat")];
 

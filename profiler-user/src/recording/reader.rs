@@ -73,7 +73,7 @@ impl<'a> Reader<'a> {
         match input.open(progress)? {
             Contents::Text(text) => Ok(self.text(input, text)?),
             Contents::Store => self.store(input, progress),
-            // What came before the damage is as good as in a plain file that was cut off.
+            // Keep the events before the damage, as for a plain file that was cut off.
             Contents::Gzip(text) => self.text(input, text).or_else(|error| match error.kind() {
                 io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidInput => {
                     self.tally

@@ -1,4 +1,4 @@
-//! What a reading passed over, and what the recording lacks.
+//! Counts the input that the reader skipped, and the events that the recording lacks.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ pub enum Skip {
 pub struct Tally {
     /// The times of the first and last events, selected or not.
     pub extent: Option<(Timestamp, Timestamp)>,
-    /// Compressed files that ended early or were corrupt, each with the decoder's complaint.
+    /// Compressed files that ended early or were corrupt, each with the decoder's error.
     pub broken: Vec<String>,
     /// For each reason, how many, and where the first was.
     skipped: BTreeMap<Skip, (u64, String)>,
@@ -53,7 +53,7 @@ impl Tally {
         ranges().zip(ranges().skip(1)).map(|(before, after)| after.start() - before.end() - 1).sum()
     }
 
-    /// A line for each kind of input that was passed over.
+    /// A line for each kind of input that was skipped.
     pub fn complaints(&self) -> Vec<String> {
         let complaint = |(reason, (count, place)): (&Skip, &(u64, String))| {
             let (noun, reason) = match reason {

@@ -171,8 +171,8 @@ impl Code<'_> {
     }
 }
 
-/// Whether a stack at `mmap` is an allocator's, taking memory for whoever asks next. Such a
-/// mapping says nothing against the caller that happened to need it.
+/// Whether a stack at `mmap` is an allocator's, growing its heap for all callers. Such a mapping is
+/// not blamed on the caller that happened to trigger it.
 pub fn maps_for_allocator(stack: &[Code<'_>]) -> bool {
     let plumbing = &stack[..stack.iter().take_while(|code| code.is_plumbing()).count()];
     // In a stripped library only the function that was called from outside is sure to have a name.

@@ -1,4 +1,4 @@
-//! A thread that carries one queue to one destination, and reconnects when that fails.
+//! A thread that delivers one queue to one destination, and reconnects when that fails.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -15,7 +15,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// How long a connection is left alone when there is nothing to send.
 const IDLE_CHECK: Duration = Duration::from_millis(500);
 
-/// An open destination. After an error it is dropped, and what it did not deliver goes to the next.
+/// An open destination. After an error it is dropped, and the next connection gets the lines that
+/// it did not deliver.
 pub trait Connection: Send {
     /// Delivers lines from the front and says how many, which may be none yet. The next call
     /// starts with the first line that was not counted.
@@ -34,7 +35,7 @@ pub trait Connection: Send {
 
 pub type Connect = Box<dyn Fn() -> Result<Box<dyn Connection>> + Send>;
 
-/// The error of a destination that will never be back.
+/// The error of a destination that is closed for good.
 #[derive(Debug, thiserror::Error)]
 #[error("its reader is gone")]
 pub struct Gone;
@@ -82,7 +83,7 @@ impl Shared {
     }
 }
 
-/// The daemon's end of the thread. Only `join` blocks.
+/// The daemon's handle to the thread. Only `join` blocks.
 pub struct Courier(Arc<Shared>);
 
 impl Courier {
@@ -121,7 +122,7 @@ impl Courier {
         self.0.lock().trouble.clone()
     }
 
-    /// Connects anew at the end of the current line, in another way if one is given.
+    /// Reconnects at the end of the current line, with `replacement` if one is given.
     pub fn reopen(&self, replacement: Option<Connect>) {
         self.0.update(|state| {
             state.reopen = true;
@@ -163,7 +164,7 @@ impl State {
     }
 }
 
-/// The thread's end.
+/// What runs on the thread.
 struct Worker {
     shared: Arc<Shared>,
     connect: Connect,
@@ -185,14 +186,14 @@ impl Worker {
                 Err(error) if error.is::<Gone>() => return Err(Gone),
                 Err(error) => {
                     let was_open = self.connection.take().is_some();
-                    // One closed connection is routine. It is trouble when the next try fails too.
+                    // One closed connection is routine, so report only if the next try fails too.
                     if !was_open || retry > FIRST_RETRY {
                         self.shared.lock().trouble = Some(format!("{error:#}"));
                     }
                     if closing && !was_open {
                         return Ok(());
                     }
-                    // Jitter keeps a fleet from returning to a collector all at once.
+                    // Jitter keeps many hosts from reconnecting to a collector all at once.
                     let pause = retry.mul_f64(0.75 + fastrand::f64() / 4.0);
                     let ordered = |state: &State| {
                         state.replacement.is_some() || state.closing.is_some() != closing
@@ -204,7 +205,7 @@ impl Worker {
         }
     }
 
-    /// Waits for something to do. Says whether the courier is closing, and whether it is done.
+    /// Waits for something to do. Says whether the delivery is closing, and whether it is done.
     fn next_orders(&mut self) -> (bool, bool) {
         let busy = !self.batch.is_empty() || self.connection.is_none();
         let mut state = self.shared.wait(IDLE_CHECK, |state| {

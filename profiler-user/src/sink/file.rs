@@ -12,7 +12,7 @@ use super::courier::Connection;
 use super::queue::Json;
 use super::stream::Progress;
 
-/// Events show every process's name and stacks, which is not for every user.
+/// Events show every process's name and stacks, so other users must not read them.
 const MODE: u32 = 0o640;
 
 pub struct Appender {
@@ -35,7 +35,7 @@ impl Appender {
         Self { file, progress: Progress::default(), ragged }
     }
 
-    /// A full disk takes part of a line. That line will be written again, whole.
+    /// On a full disk a write can stop inside a line. That line will be written again, whole.
     fn remove_partial_line(&mut self) -> io::Result<()> {
         let (end, partial) = (self.file.stream_position()?, self.progress.written as u64);
         if partial > 0 && partial <= end && end == self.file.metadata()?.len() {
@@ -62,7 +62,7 @@ impl Connection for Appender {
             self.ragged = false;
         }
         if let Err(error) = self.progress.write(&mut self.file, lines) {
-            // If this fails too, the next connection finds the file ragged.
+            // If this fails too, the next connection finds that the file ends in part of a line.
             let _ = self.remove_partial_line();
             return Err(error.into());
         }

@@ -22,7 +22,7 @@ use crate::recording::store;
 pub struct Output {
     pub destination: Destination,
     pub courier: Courier,
-    /// Whether the last notice about it told of trouble.
+    /// Whether the last notice about it reported a failure.
     in_trouble: Cell<bool>,
 }
 
@@ -33,7 +33,8 @@ impl Output {
         gone: &watch::Sender<bool>,
     ) -> Result<Self> {
         let connect = connector(destination, settings);
-        // A collector may start after memtide, and must not delay it. A bad path never mends.
+        // A collector may start after memtide, so its absence must not delay the start. A bad path
+        // is a permanent error, so it is reported at once.
         let first = match (!destination.is_collector()).then(&connect) {
             Some(Err(error)) if !is_passing(&error) => Err(unwritable(destination, &error))?,
             first => first.and_then(Result::ok),
@@ -44,13 +45,14 @@ impl Output {
         Ok(Self { destination: destination.clone(), courier, in_trouble: Cell::new(false) })
     }
 
-    /// A local reader is waited for as long as it takes lines, a collector only `within`.
+    /// Waits for a local reader as long as it keeps taking lines, but for a collector only
+    /// `within`.
     pub fn close(&self, within: Duration) {
         let extension = if self.destination.is_collector() { Duration::ZERO } else { within };
         self.courier.close(within, extension);
     }
 
-    /// Tells of trouble once when it begins, and once when it is over.
+    /// Gives one notice when a failure begins, and one when it ends.
     pub fn notice(&self) -> Option<Notice> {
         let (trouble, destination) = (self.courier.trouble(), &self.destination);
         if self.in_trouble.replace(trouble.is_some()) == trouble.is_some() {

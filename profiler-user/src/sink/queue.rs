@@ -8,7 +8,7 @@ use crate::event::Body;
 /// One event with its closing newline. Queues share it, and keep nothing else of the event.
 pub type Json = Arc<[u8]>;
 
-/// What a full queue gives up first.
+/// The order in which a full queue drops lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     Report,

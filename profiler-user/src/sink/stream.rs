@@ -10,7 +10,7 @@ use super::queue::Json;
 
 /// Small enough that a slow reader of a blocking pipe is seen to make progress.
 const WRITE_BYTES: usize = 32 << 10;
-/// How long to wait for room before the courier looks at its orders again.
+/// How long to wait for room before the thread checks for a close or a reopen.
 pub const PATIENCE: Duration = Duration::from_millis(200);
 
 /// How many bytes of the undelivered lines are written.
@@ -37,7 +37,8 @@ impl Progress {
         Ok(true)
     }
 
-    /// Counts off the whole lines that are written, but for the last `unconfirmed` bytes.
+    /// Counts the lines that are written whole, ignoring the last `unconfirmed` bytes, and takes
+    /// them off `written`.
     pub fn take_delivered(&mut self, lines: &[Json], unconfirmed: usize) -> usize {
         let arrived = |line: &&Json| {
             let whole = line.len() + unconfirmed <= self.written;

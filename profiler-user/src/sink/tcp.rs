@@ -16,16 +16,16 @@ use super::queue::Json;
 use super::stream::{PATIENCE, Progress, wait_for};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Left to itself, the kernel would resend to a dead host for a quarter of an hour.
+/// By default the kernel would retransmit to a dead host for a quarter of an hour.
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Tcp {
     stream: TcpStream,
     progress: Progress,
-    /// When the collector's host last owed no acknowledgement, or gave one.
+    /// When the collector's host last acknowledged data, or had none to acknowledge.
     last_heard: Instant,
     last_delivery: Instant,
-    /// Kept back while the lines that got through before it are counted.
+    /// An error that is returned only after the lines delivered before it have been counted.
     failure: Option<anyhow::Error>,
 }
 
@@ -65,7 +65,7 @@ impl Tcp {
             bail!("no answer for {} s", SILENCE_LIMIT.as_secs());
         }
         if !self.progress.write(&mut self.stream, lines)? {
-            // An acknowledgement wakes no one, so look again, ever less often.
+            // `poll` has no event for an acknowledgement, so check again with growing pauses.
             wait_for(&self.stream, PollFlags::RDHUP, self.pause());
         }
         Ok(())

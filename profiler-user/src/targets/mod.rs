@@ -77,7 +77,7 @@ impl Targets {
         })
     }
 
-    /// Whether no process can come within a target once the present ones are gone.
+    /// Whether no new process can join a target once the present ones are gone.
     pub fn are_finite(&self) -> bool {
         self.list.iter().all(|(_, resolved)| matches!(resolved, Resolved::Pids(_)))
     }

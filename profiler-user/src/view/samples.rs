@@ -117,7 +117,7 @@ pub fn syscalls(pid: u32, name: &str, count: u64, errors: u64) -> Syscalls {
     Syscalls { process, interval_ns, part: 1, parts: 1, calls: vec![call] }
 }
 
-/// An event of each type that carries text, with `text` in front of every string that is free.
+/// An event of each type that carries text, with `text` in front of every free-form string.
 pub fn hostile(text: &str) -> Vec<Event> {
     let (process, location) = (process(7), Some("add".into()));
     let suspects = vec![SiteSummary { location, ..SiteSummary::default() }];

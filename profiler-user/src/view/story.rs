@@ -1,4 +1,5 @@
-//! What a digest says, in plain sentences. All of them are safe on a terminal.
+//! The findings of a digest as text: a headline, a paragraph for each, and caveats. All of it is
+//! safe on a terminal.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -92,7 +93,7 @@ pub fn findings(digest: &Digest, only: Option<&ProcessId>) -> Vec<Paragraph> {
     kills.chain(leaks).chain(limits(digest).filter(|_| only.is_none())).collect()
 }
 
-/// Workers of one service share a leak, and one that pauses opens again. Each is told once.
+/// Groups a leak that several workers share, or that reopens after a pause, so it is shown once.
 fn grouped<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Vec<&'a Finding>> {
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
     for finding in findings {

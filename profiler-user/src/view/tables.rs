@@ -1,4 +1,4 @@
-//! The tables of a report. Their keys are the names in JSON and CSV, and so a promise to users.
+//! The tables of a report. Their keys are the names in JSON and CSV, so they must not change.
 
 use std::cmp::Reverse;
 

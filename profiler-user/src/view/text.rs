@@ -28,7 +28,7 @@ pub fn render(event: &Event) -> String {
         Body::Syscalls(body) => syscalls(body).map(plain).unwrap_or_default(),
         Body::Site(body) => site(body).map(plain).unwrap_or_default(),
         Body::Route(body) => plain(route(body)),
-        // Its route has the sums, and `report --view requests` the rest.
+        // The `route` event has the sums, and `report --view requests` has the details.
         Body::Request(_) => String::new(),
         // `inspect` prints these as tables.
         Body::Census(_) | Body::Holder(_) => String::new(),
@@ -69,7 +69,7 @@ fn route(route: &crate::event::Route) -> String {
     format!("{} {}: {}", inert(&route.method), inert(&route.route), facts.join(", "))
 }
 
-/// A stack seen only a few times is as likely chance as not.
+/// A stack with only a few samples may be chance.
 fn profile(profile: &crate::event::Profile) -> Option<String> {
     const LEAST_SAMPLES: u64 = 5;
     let location = profile.location.as_ref().filter(|_| profile.samples >= LEAST_SAMPLES)?;

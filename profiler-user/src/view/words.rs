@@ -1,4 +1,4 @@
-//! Names for processes, frames and verdicts, and the guard that keeps a target's text harmless.
+//! Names for processes, frames and verdicts, and the escaping of text that comes from a target.
 
 use std::borrow::Cow;
 
@@ -13,7 +13,7 @@ pub fn is_active(c: char) -> bool {
         || matches!(c, '\u{fffe}' | '\u{ffff}')
 }
 
-/// Spells out each active character, as in `\u{1b}`.
+/// Escapes each control character, as in `\u{1b}`.
 pub fn inert(text: &str) -> Cow<'_, str> {
     if !text.contains(is_active) {
         return text.into();

@@ -94,7 +94,7 @@ fn a_missing_pid_is_named() {
 
 #[test]
 fn a_kernel_thread_is_refused() {
-    // Our own process, dressed in /proc as the kernel's threads are: PF_KTHREAD, and no memory.
+    // Our own process, made to look like a kernel thread in /proc: PF_KTHREAD, and no memory.
     let disguise = r#"mount -t tmpfs none /mnt
         awk '{ $9 = 2129984; $23 = 0; $24 = 0; print }' /proc/1/stat > /mnt/stat
         sed -E '/^(Vm|Rss)/d; s/^Kthread:.*/Kthread:\t1/' /proc/1/status > /mnt/status

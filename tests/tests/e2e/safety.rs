@@ -19,7 +19,7 @@ fn output_alone(command: &mut Command, rounds: usize) -> String {
     process.finish().stdout
 }
 
-/// The counts show that it really was probed, and that its trick did not derail the probes.
+/// The counts show that it really was probed, and that its control flow did not break the probes.
 fn assert_unharmed(trick: &str) {
     let expected = output_alone(&mut acrobat(trick), 1);
     for kind in ["perf", "multi", "session"] {

@@ -20,7 +20,7 @@ pub struct Loss {
 }
 
 /// `unwatched` has the last readings before memtide started. A pair's unprobed cost is its median
-/// over those, or over the rest if that is lower: doubt counts against memtide.
+/// over those, or over the rest if that is lower, so that any error overstates memtide's cost.
 pub fn losses(unwatched: &[String], watched: &[String]) -> Vec<Loss> {
     let [unwatched, watched] = [unwatched, watched].map(steps);
     let typical = |steps: &[Reading]| {

@@ -35,7 +35,8 @@ pub fn lines(path: &Path) -> Result<Lines> {
     Ok(Lines { db, page: VecDeque::new(), read_id: 0, last_id })
 }
 
-/// To read a store that has no log, SQLite would make one, which a mere reader may not.
+/// To read a store that has no write-ahead log, SQLite would create one, and a reader may lack the
+/// permission.
 fn uri(path: &Path) -> String {
     let mut log = path.as_os_str().to_owned();
     log.push("-wal");

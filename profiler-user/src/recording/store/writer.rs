@@ -15,7 +15,7 @@ use super::schema::{self, MIGRATIONS};
 
 /// SQLite gives its side files the same mode.
 const MODE: u32 = 0o640;
-/// Past this, some reader has held a snapshot for long, and the log would grow without end.
+/// A log past this size means that a reader is holding a snapshot, and it would grow without bound.
 const MAX_LOG_BYTES: u64 = 64 << 20;
 
 const INSERT: &str = "
@@ -116,7 +116,7 @@ impl Writer {
     }
 }
 
-/// Each call does a bounded amount, but more than one batch adds, so the store catches up.
+/// Deletes a bounded amount in each call, but more than one batch adds, so the store catches up.
 fn prune(db: &Connection, retention: Retention, now: Timestamp) -> Result<()> {
     db.execute(DELETE_EXPIRED, [(now - retention.age).as_millisecond()])?;
     for _ in 0..256 {
@@ -134,7 +134,7 @@ fn prune(db: &Connection, retention: Retention, now: Timestamp) -> Result<()> {
     Ok(())
 }
 
-/// Whether the error may pass by itself: a lock or a full disk.
+/// Whether the error is transient: a lock or a full disk.
 pub fn is_passing(error: &anyhow::Error) -> bool {
     use ErrorCode::{DatabaseBusy, DiskFull, SystemIoFailure};
     let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);

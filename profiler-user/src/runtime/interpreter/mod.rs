@@ -1,7 +1,7 @@
 //! What is known of each interpreter: how to find its frames, name them, and count its collections.
 //!
 //! Layouts are data, from `cargo xtask layouts`. Each is checked against the running process
-//! before it is trusted, so a version or a build that differs gets a refusal and not a guess.
+//! before it is trusted, so a version or a build that differs is refused instead of misread.
 
 mod perl;
 mod python;
@@ -124,7 +124,7 @@ pub(super) fn differs() -> Unfit {
     Unfit::Unknown("its build lays out its data unlike the usual one of that version".to_owned())
 }
 
-/// A target's memory, in which any pointer may be stale or a lie.
+/// A target's memory, in which any pointer may be stale or forged.
 pub struct Memory(pub Contents);
 
 impl Memory {

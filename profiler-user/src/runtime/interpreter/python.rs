@@ -125,7 +125,7 @@ fn open(linked: &Linked<'_>) -> Result<Box<dyn Interpreter>, Unfit> {
 impl Interpreter for Python {
     fn plan(&self) -> ScriptPlan {
         let layout = &self.layout;
-        // Rings have no one place for a total.
+        // Where the statistics are ring buffers, the total has no fixed address.
         let has_totals = self.knows_collector && layout.ring_young_bytes.is_none();
         let count = |generation: u32| {
             self.main_gc.wrapping_add(

@@ -1,7 +1,7 @@
 //! What is known of each interpreter's objects: their types and sizes, what they refer to, and the
 //! variables that hold them.
 //!
-//! The heap changes while it is read, so whatever does not look like an object is not one.
+//! The heap changes while it is read, so anything that fails an object's checks is ignored.
 
 mod perl;
 mod python;
@@ -93,11 +93,12 @@ pub struct Object {
     pub class: Class,
     /// With the buffers that it owns.
     pub bytes: u64,
-    /// Whether no collection has shown it to last.
+    /// Whether it has not yet survived a collection.
     pub is_young: bool,
-    /// Whether it is code or a cache, which leads to all sorts of things and is nobody's reason to keep them.
+    /// Whether it is code or a cache. Those refer to many objects, but are seldom why they are
+    /// kept.
     pub is_plumbing: bool,
-    /// Whether it is a plain list, hash or reference, whose owner would tell more than it does.
+    /// Whether it is a plain list, hash or reference, whose owner is a more useful holder to name.
     pub is_container: bool,
 }
 
@@ -147,7 +148,7 @@ pub struct Variable {
     pub value: u64,
 }
 
-/// Text that is no name may be the target's data, which must not be printed.
+/// Text that is not an identifier may be the target's data, which must not be printed.
 fn identifier(text: String) -> Option<String> {
     let is_name = text.chars().all(|it| it.is_alphanumeric() || "_.:$@%".contains(it));
     (is_name && !text.is_empty()).then_some(text)

@@ -285,8 +285,8 @@ impl Python {
             .map(|index| SHAPES[index])
     }
 
-    /// A table that lists types has words that read as a count and a type. In a pool, their place
-    /// gives them away.
+    /// A table of types has words that look like a reference count and a type. In a pool, their
+    /// offset in the block shows that they are no object.
     fn is_lookalike(&self, memory: &mut Resident, address: u64, kind: Type) -> bool {
         const LINK_FLAGS: u64 = 3;
         const BEING_COLLECTED: u64 = 2;

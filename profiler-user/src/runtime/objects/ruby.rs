@@ -264,7 +264,8 @@ impl Ruby {
                 bytes = memory.size(address, layout.array_capacity) * WORD;
             }
         } else if kind == layout.object_type && !has(layout.object_embedded_flag) {
-            // From 3.2 only the object's shape knows, and its class knows the most of any.
+            // From 3.2 the count is in the object's shape. Its class has the maximum over its
+            // instances.
             let extension = self.extension(memory, class.0);
             let most =
                 layout.class_most_variables.map_or(0, |offset| memory.half(extension, offset));
@@ -435,7 +436,7 @@ impl Ruby {
         locals
     }
 
-    /// Their table has no symbol in a stripped build, so it is known by what it holds.
+    /// Their table has no symbol in a stripped build, so it is recognised by its contents.
     fn globals(&mut self, memory: &mut Resident) -> Vec<Variable> {
         const VALUE: u32 = 8;
         for address in self.data.clone().step_by(WORD as usize) {

@@ -19,7 +19,7 @@ use state::State;
 /// What a busy host may add to the time between `health` events.
 const HEALTH_SLACK: Duration = Duration::from_secs(5);
 
-/// It keeps count even with no server, so that one added by a reload knows of open leaks.
+/// It counts even with no server, so that a server added by a reload knows of open leaks.
 #[derive(Default)]
 pub struct Metrics {
     state: Arc<Mutex<State>>,

@@ -1,4 +1,4 @@
-//! The metrics, in Prometheus's text format. Their names are a promise to users.
+//! The metrics, in Prometheus's text format. Users rely on their names, so those must not change.
 
 use std::fmt::Write;
 

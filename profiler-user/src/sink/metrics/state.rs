@@ -10,7 +10,8 @@ use crate::event::{
 
 /// Processes past these limits are added up under `OTHER`.
 pub const MAX_SERVICES: usize = 200;
-/// More places, which short jobs cannot take: for what has lived a window, leaked or been killed.
+/// Extra room for services that have lived a window, leaked or been killed, so that short jobs
+/// cannot displace them.
 pub const RESERVED_SERVICES: usize = 100;
 pub const MAX_SYSCALL_SERIES: usize = 4000;
 /// Longer than the kernel lets a process's name be, so that none can pose as it.
@@ -18,7 +19,7 @@ pub const OTHER: &str = "(other processes)";
 /// How long a service's counters outlive its last process.
 const LINGER: Duration = Duration::from_secs(15 * 60);
 
-/// The processes that share a set of labels. There is no PID here: it would churn without end.
+/// The processes that share a set of labels. A PID label would make series without bound.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ServiceKey {
     pub comm: String,
@@ -65,7 +66,7 @@ pub struct State {
     pub cgroups: BTreeMap<String, (Cgroup, u32)>,
     /// The latest gauges, with the counts summed since the start.
     pub health: Option<Health>,
-    /// When the daemon last showed that its loop turns.
+    /// When the daemon's loop last sent `start` or `health`.
     pub last_heartbeat: Option<Instant>,
     /// Rendered at most once a report, so that no flood of scrapes can keep the daemon waiting.
     pub page: Option<Arc<str>>,
@@ -203,7 +204,8 @@ impl State {
         self.forget_the_silent(now);
     }
 
-    /// A process that leaves its target sends no `exit`, but one that stays reports every window.
+    /// Drops processes that have stopped reporting. One that leaves its target sends no `exit`,
+    /// while one that stays reports at least once a window.
     fn forget_the_silent(&mut self, now: Instant) {
         let silent =
             |gauges: &mut Gauges| now - *gauges.last_report.get_or_insert(now) > self.window * 3;

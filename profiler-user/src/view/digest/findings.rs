@@ -24,7 +24,7 @@ impl Finding {
         self.cleared.and_then(|(_, reason)| reason)
     }
 
-    /// Whether the memory was never seen to be given back, and no other finding took its place.
+    /// Whether the memory was never seen to be released, and no other finding superseded it.
     pub fn stands(&self) -> bool {
         !matches!(self.reason(), Some(ClearReason::Released | ClearReason::Superseded))
     }
@@ -47,7 +47,7 @@ impl Findings {
                 return;
             }
             self.unlisted += 1;
-            // One that no longer stands makes way, so a verdict on the whole is never lost.
+            // Evict a resolved finding, so that an unresolved one is not lost from the verdict.
             let spent = self.leaks.iter().find(|(_, finding)| !finding.stands());
             let Some(spent) = spent.map(|(key, _)| key.clone()) else { return };
             self.leaks.remove(&spent);
@@ -77,7 +77,8 @@ impl Findings {
         self.leaks().into_iter().filter(|finding| finding.stands()).collect()
     }
 
-    /// Open ones, then others that stand, each by rate. A superseded one is told by its successor.
+    /// Open leaks, then other unresolved ones, each by rate. A superseded leak is left out, since
+    /// its successor covers it.
     pub fn leaks(&self) -> Vec<&Finding> {
         let told = |finding: &&Finding| finding.reason() != Some(ClearReason::Superseded);
         let mut leaks: Vec<&Finding> = self.leaks.values().filter(told).collect();

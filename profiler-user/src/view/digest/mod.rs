@@ -1,6 +1,6 @@
 //! What a stream of events adds up to, in bounded memory.
 //!
-//! Rotated files come in any order, so a gauge is kept by its time and never by its arrival.
+//! Rotated files come in any order, so the latest gauge is chosen by timestamp, not by arrival.
 
 mod calls;
 mod curve;

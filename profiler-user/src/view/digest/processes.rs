@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use super::{Curve, Period, Point, SiteTotal, Sites, Stacks, add};
 use crate::event::{Body, Event, Exit, Memory, Process, Source, Verdict};
 
-/// Past this many processes, the dullest of those that have ended are forgotten.
+/// Past this many processes, the least interesting of those that have ended are dropped.
 const KEPT_PROCESSES: usize = 2048;
-/// Past this many, the dullest are forgotten even if they were not seen to end.
+/// Past this many, the least interesting are dropped even if they were not seen to end.
 const MAX_PROCESSES: usize = 32_768;
 /// The points of all curves together, and of one.
 const ALL_POINTS: usize = 200_000;

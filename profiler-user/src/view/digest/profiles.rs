@@ -33,7 +33,8 @@ impl Profiles {
     pub fn observe(&mut self, profile: &Profile) {
         let samples = self.0.entry(profile.source).or_default();
         let weight = profile.estimated_ns.or(profile.estimated_calls).unwrap_or(profile.samples);
-        // Every syscall is made by some wrapper in the C library, which tells nothing.
+        // The innermost frame of a syscall is a wrapper in the C library, which says nothing
+        // useful.
         let own = words::location_index(&profile.stack, profile.location.as_deref());
         let first = own.filter(|_| profile.syscall.is_some()).unwrap_or(0);
         let mut path = vec![inert(&profile.process.comm).into_owned()];

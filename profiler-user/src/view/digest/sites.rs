@@ -112,7 +112,7 @@ impl Sites {
         }
     }
 
-    /// An empty heap has no sites to report, so the last ones reported are gone.
+    /// An empty heap sends no site events, so the sites reported earlier must be cleared here.
     pub fn heap_is_empty(&mut self, time: Timestamp) {
         self.report_at(time, Source::Malloc);
     }

@@ -42,7 +42,8 @@ fn growth<T>(items: &[T], rate: impl Fn(&T) -> Option<f64>) -> Cell {
     Cell::maybe(items.iter().filter_map(rate).reduce(|sum, rate| sum + rate), Cell::ByteRate)
 }
 
-/// What a rebuild leaves alone: the function and its file's name, but no line, offset or folder.
+/// The parts that stay the same across builds: the function and file name, but no line, offset or
+/// folder.
 fn identity(frames: &[Frame], location: &str) -> (String, String) {
     match words::location_index(frames, Some(location)).map(|index| &frames[index]) {
         Some(Frame { function: Some(function), file, .. }) => {

@@ -68,7 +68,7 @@ impl<W: Write> SampleWriter<W> {
     }
 }
 
-/// Hands back the I/O error itself, so that a closed pipe is known for one.
+/// Returns the I/O error itself, so that the caller can recognise a closed pipe.
 fn record<W: Write>(
     writer: &mut ::csv::Writer<W>,
     fields: impl Iterator<Item: AsRef<[u8]>>,

@@ -114,7 +114,7 @@ impl Report<'_> {
         self.view == view || self.view == View::Summary
     }
 
-    /// Page faults stand in only where nothing is known of blocks and mappings.
+    /// Page faults are shown only if there are no sites of blocks or mappings.
     fn source(&self) -> Option<Source> {
         let has = |source| self.digests().any(|digest| !digest.processes.sites(source).is_empty());
         self.source.or_else(|| (!has(None) && has(Some(Source::Fault))).then_some(Source::Fault))

@@ -1,4 +1,4 @@
-//! The tables of `--view profile`. Their keys are a promise to users, as those of all tables are.
+//! The tables of `--view profile`. As in all tables, users rely on the keys, which must not change.
 
 use std::cmp::Reverse;
 

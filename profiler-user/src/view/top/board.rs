@@ -11,7 +11,7 @@ use crate::view::units;
 #[derive(Clone, Default)]
 pub struct Board {
     pub digest: Digest,
-    /// Whether the events come from probes, where a process that has ended soon stops mattering.
+    /// Whether the events come from probes. If so, a process is hidden soon after it ends.
     pub live: bool,
     activities: BTreeMap<ProcessId, Activity>,
     /// The time of each host's newest event. Clocks differ between hosts.
@@ -41,7 +41,7 @@ impl Report {
         Self { time, seconds: interval_ns.max(1) as f64 / 1e9 }
     }
 
-    /// An idle process is silent, so a report with no successor means that nothing has happened.
+    /// An idle process sends no report, so an old report means that it has been idle since.
     fn is_current(self, now: Timestamp) -> bool {
         units::seconds_between(self.time, now) <= self.seconds * 1.5
     }
@@ -88,7 +88,7 @@ impl Board {
             .map(|_| units::seconds_between(history.period.to, self.clocks[&id.host]))
     }
 
-    /// False under `--syscalls off`, where a rate of zero would be a lie.
+    /// False under `--syscalls off`, where the rate is unknown and must not show as zero.
     pub fn counts_syscalls(&self) -> bool {
         self.digest.settings.as_ref().is_none_or(|(_, settings)| settings.syscalls != "off")
     }

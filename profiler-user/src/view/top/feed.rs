@@ -159,7 +159,7 @@ fn spawn(
     (board, Some(outcome))
 }
 
-/// Breaks when nobody looks at the board any more.
+/// Breaks once the screen has dropped the board.
 fn deliver(board: &Weak<Mutex<Board>>, event: &Event) -> ControlFlow<()> {
     let Some(board) = board.upgrade() else { return ControlFlow::Break(()) };
     let Ok(mut board) = board.lock() else { return ControlFlow::Break(()) };

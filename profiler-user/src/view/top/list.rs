@@ -37,7 +37,7 @@ fn columns(
     let longest = rows.iter().map(|row| Line::raw(&row.name).width()).max().unwrap_or(0);
     let spare = width.saturating_sub(pid + 54);
     let name = (longest.clamp(8, 48) as u16).min(spare.saturating_sub(6).max(8));
-    // Where there are requests, they take the place of the least telling figures.
+    // The columns for requests, if there are any, replace the least useful figures.
     let unless_serving = |wide: u16| if serves { 0 } else { wide };
     let trend = spare.saturating_sub(name).min(if serves { 8 } else { 20 });
     let rest = spare.saturating_sub(name + trend + 1);
@@ -83,7 +83,7 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, state: &mut State, the
     });
     let visible =
         rows.iter().enumerate().skip(state.first_visible).take(height).map(|(index, row)| {
-            // A reversed row is one bar only if its cells have one colour.
+            // In reverse video, cells of different colours would break up the row's highlight.
             let theme = Theme { colour: theme.colour && index != cursor };
             let cells = columns
                 .iter()
@@ -171,7 +171,7 @@ fn fastest_site<'a>(row: &Row<'a>) -> Option<&'a str> {
     rates.max().filter(|_| row.standing >= Standing::Growing).map(|(_, location)| location)
 }
 
-/// A path is told by its end, and a name by its start.
+/// Keeps the end of a path and the start of a name, since those parts identify them.
 fn shortened(name: &str, width: usize) -> String {
     match name.chars().count().saturating_sub(width) {
         0 => name.into(),

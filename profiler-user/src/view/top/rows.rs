@@ -150,7 +150,7 @@ fn by_cgroup<'a>(board: &Board, processes: Vec<Row<'a>>) -> Vec<Row<'a>> {
         group.standing = group.standing.max(standing);
         group.members.extend(members);
     }
-    // A process that has ended holds nothing, so it counts only where none is left.
+    // A process that has ended holds no memory, so it counts only if all members have ended.
     let living = |(_, history): &(&ProcessId, &History)| history.exit.is_none();
     for group in groups.values_mut().filter(|group| group.members.iter().any(living)) {
         group.members.retain(living);

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 pub struct Terminal {
-    /// Its own `drop` complains on standard error, which panics when the terminal is gone.
+    /// Its own `drop` prints to standard error, which panics when the terminal is gone.
     inner: ManuallyDrop<DefaultTerminal>,
     events: Receiver<Event>,
     ended: Arc<AtomicBool>,

@@ -37,7 +37,8 @@ fn valgrinds(report: &str, function: &str, classes: &[&str]) -> i64 {
         report.split("== \n").filter(|record| record.contains(&format!(": {function} (")));
     let size = |record: &str| {
         let title = record.lines().find(|line| classes.iter().any(|class| line.contains(class)))?;
-        // The head of a lost list also tells of the bytes that are lost with it, which have records of their own.
+        // The record of a lost list's head includes the indirectly lost bytes, which have their own
+        // records too.
         let figure = title
             .split_once(" (")
             .filter(|_| title.contains(" direct"))

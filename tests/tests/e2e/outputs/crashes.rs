@@ -51,7 +51,7 @@ fn after_sigkill_at_any_moment_the_store_is_whole_and_the_file_goes_on_at_a_fres
     for round in 0..rounds {
         let before = length();
         let mut memtide = Process::spawn(&mut memtide_command(&watch));
-        // The first round aims at the making of the store, the others at a stream of writes.
+        // The first round kills it while it creates the store, the others while it writes.
         wait_until("it writes", || if round == 0 { store.exists() } else { length() > before });
         thread::sleep(Duration::from_micros(round * 61_803 % 200_000));
         memtide.signal(Signal::KILL);

@@ -29,7 +29,7 @@ pub fn large_strings_are_named(interpreter: &Interpreter) {
 pub fn small_objects_are_named(interpreter: &Interpreter) {
     let target = start(interpreter, "objects");
     let leak = assert_named(judge(&target), interpreter.language, "leaks objects");
-    // The container may be convicted by its own blocks, before the pools have shown a trend.
+    // A leak may open on the container's own blocks, before the pools have shown a trend.
     assert_eq!(
         leak.float("confidence") <= 0.8,
         leak.text("message").contains("small objects"),

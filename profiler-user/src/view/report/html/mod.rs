@@ -83,7 +83,7 @@ pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
     }
     let processes = digest.processes.ranked().into_iter().filter(|_| report.shows(View::Memory));
     let charts = processes.filter_map(|(id, history)| Chart::of(digest, id, history));
-    // A table of findings earns its place only where it has more than their cards.
+    // Leave out the tables of findings where they would only repeat the cards.
     let told = digest.findings.leaks().len() + digest.findings.ooms.len() <= findings.len();
     let repeats = |key| told && report.base.is_none() && matches!(key, "leaks" | "ooms");
     let sections = report.sections(MAX_ROWS).into_iter().filter(|section| !repeats(section.key));
