@@ -63,7 +63,7 @@ impl Findings {
             marks.extend(
                 site.blocks
                     .iter()
-                    .map(|(block, _)| (block.address.0, Mark { site: index, way: None })),
+                    .map(|(block, _)| (block.address.0, Mark { site: index, path: None })),
             );
         }
         let ranges = || {
@@ -112,10 +112,10 @@ impl Findings {
             (0..).zip(&sites).filter(|(_, site)| !site.blocks.is_empty()).collect();
         ranked.sort_by(|(_, one), (_, other)| other.bytes().total_cmp(&one.bytes()));
         for (index, site) in ranked.into_iter().take(limits.sites) {
-            let (mut ways, mut unreachable) = (HashMap::new(), 0.0);
+            let (mut by_path, mut unreachable) = (HashMap::new(), 0.0);
             for (block, count) in &site.blocks {
-                match marks[&block.address.0].way {
-                    Some(way) => *ways.entry(way).or_default() += block.size as f64 * count,
+                match marks[&block.address.0].path {
+                    Some(path) => *by_path.entry(path).or_default() += block.size as f64 * count,
                     None if unpointed.contains(&block.address.0) => {
                         unreachable += block.size as f64 * count
                     }
@@ -129,7 +129,7 @@ impl Findings {
                 traced_count: Some(site.blocks.len() as u64),
                 unreachable_bytes: is_whole.then_some(unreachable.round() as u64),
                 holders: names.holders(
-                    ways.into_iter().map(|(way, bytes)| (paths.steps(way), bytes)),
+                    by_path.into_iter().map(|(path, bytes)| (paths.steps(path), bytes)),
                     Step::Block(index),
                     limits.holders,
                 ),
@@ -143,18 +143,18 @@ impl Findings {
 
 /// Returns the type's holders, and how many of its bytes were reached.
 fn of_type(type_name: &str, paths: &Paths, names: &mut Names<'_>, limits: Limits) -> (Holder, u64) {
-    let (mut ways, mut own) = (Vec::new(), Step::Mapping);
+    let (mut by_path, mut own) = (Vec::new(), Step::Mapping);
     for node in paths.nodes.iter().filter(|node| node.count > 0) {
         if matches!(node.step, Step::Object(class) if names.reading.name(class) == type_name) {
-            ways.push((
+            by_path.push((
                 node.before.map(|path| paths.steps(path)).unwrap_or_default(),
                 node.bytes as f64,
             ));
             own = node.step;
         }
     }
-    let reached = ways.iter().map(|(_, bytes)| bytes).sum::<f64>() as u64;
-    let holders = names.holders(ways, own, limits.holders);
+    let reached = by_path.iter().map(|(_, bytes)| bytes).sum::<f64>() as u64;
+    let holders = names.holders(by_path, own, limits.holders);
     (
         Holder {
             type_name: Some(type_name.to_owned()),

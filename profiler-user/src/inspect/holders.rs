@@ -26,15 +26,15 @@ impl Names<'_> {
     /// to.
     pub fn holders(
         &mut self,
-        ways: impl IntoIterator<Item = (Vec<Step>, f64)>,
+        by_path: impl IntoIterator<Item = (Vec<Step>, f64)>,
         own: Step,
         limit: usize,
     ) -> Vec<Held> {
-        const MAX_WAYS: usize = 2000;
-        let mut ways: Vec<_> = ways.into_iter().collect();
-        ways.sort_by(|one, other| other.1.total_cmp(&one.1));
+        const MAX_PATHS: usize = 2000;
+        let mut by_path: Vec<_> = by_path.into_iter().collect();
+        by_path.sort_by(|one, other| other.1.total_cmp(&one.1));
         let mut holders = HashMap::<(HolderKind, String), Held>::new();
-        for (mut steps, bytes) in ways.into_iter().take(MAX_WAYS) {
+        for (mut steps, bytes) in by_path.into_iter().take(MAX_PATHS) {
             steps.retain(|&step| step != own);
             let held = self.holder(&steps);
             let sum = holders.entry((held.kind, held.name.clone())).or_insert(held.clone());
@@ -62,7 +62,7 @@ impl Names<'_> {
             .copied()
             .filter(|step| !tells && matches!(step, Step::Object(_)) == has_objects)
             .collect();
-        let telling = nearer.iter().rfind(|&&step| !objects::is_commonplace(&self.name(step)));
+        let telling = nearer.iter().rfind(|&&step| !objects::is_common_type(&self.name(step)));
         let holder = *telling.or(nearer.last()).unwrap_or(&root);
         let kind = match holder {
             Step::Variable(_) => HolderKind::Variable,

@@ -153,13 +153,13 @@ impl Reading {
         paths: &mut Paths,
         marks: &mut FxHashMap<u64, Mark>,
     ) -> Result<bool> {
-        const LEAST_ALLOWANCE: u64 = 1 << 29;
+        const MIN_WORD_LIMIT: u64 = 1 << 29;
         self.memory
             .refresh()
             .with_context(|| format!("cannot read the memory of process {}", self.thread))?;
         let areas = self.areas();
         let size = |range: &Range<u64>| (range.end - range.start) / WORD;
-        let allowance = LEAST_ALLOWANCE + 4 * areas.heap.iter().map(size).sum::<u64>();
+        let words_left = MIN_WORD_LIMIT + 4 * areas.heap.iter().map(size).sum::<u64>();
         let objects = self.script.as_mut().map(|(_, objects)| objects.as_mut() as _);
         Ok(Trace {
             memory: &mut self.memory,
@@ -167,7 +167,7 @@ impl Reading {
             objects,
             paths,
             marks,
-            allowance,
+            words_left,
         }
         .run(&areas, &survey.variables))
     }

@@ -10,7 +10,7 @@ use crate::host::resident::BLOCK_BYTES;
 
 /// How a pointer was reached.
 #[derive(Clone, Copy)]
-pub struct Way {
+pub struct Origin {
     pub path: Path,
     /// The native blocks since the last object.
     pub hops: u8,
@@ -39,7 +39,7 @@ pub struct Queue {
 
 impl Queue {
     #[inline]
-    pub fn push(&mut self, address: u64, Way { path, hops, is_doubtful }: Way) {
+    pub fn push(&mut self, address: u64, Origin { path, hops, is_doubtful }: Origin) {
         let (block, waiting) = (
             address / BLOCK_BYTES,
             Waiting { offset: (address % BLOCK_BYTES) as u16, hops, is_doubtful, path },
@@ -63,13 +63,13 @@ impl Queue {
     }
 
     #[inline]
-    pub fn pop(&mut self) -> Option<(u64, Way)> {
+    pub fn pop(&mut self) -> Option<(u64, Origin)> {
         if self.here.is_empty() {
             self.move_on()?;
         }
         let Waiting { offset, hops, is_doubtful, path } = self.here.pop()?;
         self.length -= 1;
-        Some((self.block * BLOCK_BYTES + u64::from(offset), Way { path, hops, is_doubtful }))
+        Some((self.block * BLOCK_BYTES + u64::from(offset), Origin { path, hops, is_doubtful }))
     }
 
     fn move_on(&mut self) -> Option<()> {

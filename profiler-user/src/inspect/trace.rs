@@ -13,7 +13,7 @@ use super::addresses::Addresses;
 use super::areas::{Areas, Bounds};
 use super::cells::Cells;
 use super::paths::{Path, Paths, Step};
-use super::queue::{Queue, Way};
+use super::queue::{Origin, Queue};
 use crate::host::resident::{Resident, WORD};
 use crate::runtime::objects::{Found, Objects, Parts, Variable};
 
@@ -34,7 +34,7 @@ pub struct Mark {
     /// The index of its site.
     pub site: u32,
     /// `None` until it is reached.
-    pub way: Option<Path>,
+    pub path: Option<Path>,
 }
 
 pub struct Trace<'a> {
@@ -45,7 +45,7 @@ pub struct Trace<'a> {
     /// By address.
     pub marks: &'a mut FxHashMap<u64, Mark>,
     /// How many words it may read. Only a corrupt or hostile heap uses this up.
-    pub allowance: u64,
+    pub words_left: u64,
 }
 
 struct Tracer<'a> {
@@ -53,9 +53,9 @@ struct Tracer<'a> {
     bounds: Bounds,
     seen: Addresses,
     queue: Queue,
-    arrays: Vec<(Range<u64>, Way)>,
+    arrays: Vec<(Range<u64>, Origin)>,
     /// The pointers that wait for a later round, and the set of their addresses.
-    postponed: (Vec<(u64, Way)>, Addresses),
+    postponed: (Vec<(u64, Origin)>, Addresses),
     round: Round,
     /// How many sampled blocks are yet to be found.
     unreached: usize,
@@ -91,13 +91,13 @@ impl Trace<'_> {
         for (index, variable) in (0..).zip(variables) {
             tracer.start(Step::Variable(index), variable.value, 0);
         }
-        tracer.flood();
+        tracer.drain_queue();
         tracer.begin(Round::Wrappers);
 
         tracer.round = tracer.round.max(Round::Native);
         for (range, _) in &areas.globals {
             tracer.start_from_globals(range.clone());
-            tracer.flood();
+            tracer.drain_queue();
         }
         tracer.begin(Round::Native);
         let stacks = areas.stacks.iter().map(|(range, thread)| (range, Step::Stack(*thread)));
@@ -105,14 +105,15 @@ impl Trace<'_> {
         for (range, root) in stacks.chain(cells.mappings.iter().map(|range| (range, Step::Mapping)))
         {
             if root != Step::Mapping || tracer.seen.insert(range.start) {
-                let way = Way { path: tracer.trace.paths.root(root), hops: 1, is_doubtful: true };
-                tracer.scan(range.clone(), way);
-                tracer.flood();
+                let origin =
+                    Origin { path: tracer.trace.paths.root(root), hops: 1, is_doubtful: true };
+                tracer.scan(range.clone(), origin);
+                tracer.drain_queue();
             }
         }
         tracer.begin(Round::Large);
         tracer.begin(Round::Doubtful);
-        tracer.trace.allowance > 0
+        tracer.trace.words_left > 0
     }
 }
 
@@ -121,7 +122,7 @@ impl Tracer<'_> {
         if self.bounds.contains(address) && self.seen.insert(address) {
             self.queue.push(
                 address,
-                Way { path: self.trace.paths.root(root), hops, is_doubtful: hops > 0 },
+                Origin { path: self.trace.paths.root(root), hops, is_doubtful: hops > 0 },
             );
         }
     }
@@ -140,35 +141,35 @@ impl Tracer<'_> {
     fn begin(&mut self, round: Round) {
         self.round = self.round.max(round);
         self.requeue();
-        self.flood();
+        self.drain_queue();
     }
 
     fn requeue(&mut self) {
-        for (address, way) in std::mem::take(&mut self.postponed).0 {
+        for (address, origin) in std::mem::take(&mut self.postponed).0 {
             if self.seen.insert(address) {
-                self.queue.push(address, way);
+                self.queue.push(address, origin);
             }
         }
     }
 
-    fn flood(&mut self) {
+    fn drain_queue(&mut self) {
         let mut parts = Parts::default();
         while self.queue.length + self.arrays.len() > 0 {
             self.queue.sweep_from_the_top();
-            while let Some((address, way)) = self.queue.pop() {
-                self.follow(address, way, &mut parts);
+            while let Some((address, origin)) = self.queue.pop() {
+                self.follow(address, origin, &mut parts);
             }
-            while let Some((mut range, way)) =
+            while let Some((mut range, origin)) =
                 self.arrays.pop_if(|_| self.queue.length < MAX_QUEUED)
             {
-                self.scan_start(&mut range, way);
-                self.arrays.extend((!range.is_empty()).then_some((range, way)));
+                self.scan_start(&mut range, origin);
+                self.arrays.extend((!range.is_empty()).then_some((range, origin)));
             }
         }
     }
 
     #[inline]
-    fn follow(&mut self, address: u64, way: Way, parts: &mut Parts) {
+    fn follow(&mut self, address: u64, origin: Origin, parts: &mut Parts) {
         let Trace { memory, cells, objects, paths, .. } = &mut self.trace;
         parts.clear();
         let (path, is_doubtful) = match objects
@@ -176,35 +177,37 @@ impl Tracer<'_> {
             .map_or(Found::Foreign, |objects| objects.at(memory, address, parts))
         {
             Found::Object(object) => {
-                let is_doubtful = way.is_doubtful && object.is_young;
+                let is_doubtful = origin.is_doubtful && object.is_young;
                 let round = match () {
                     () if is_doubtful => Round::Doubtful,
-                    () if object.is_container && way.hops > 0 && self.round >= Round::Native => {
+                    () if object.is_container && origin.hops > 0 && self.round >= Round::Native => {
                         Round::Doubtful
                     }
                     () if object.is_plumbing => Round::Native,
                     () => Round::Objects,
                 };
                 if self.round < round {
-                    return self.postpone(address, way);
+                    return self.postpone(address, origin);
                 }
                 let step = Step::Object(object.class);
                 (
                     if is_doubtful {
-                        paths.through(way.path, step)
+                        paths.through(origin.path, step)
                     } else {
-                        paths.count(way.path, object)
+                        paths.count(origin.path, object)
                     },
                     is_doubtful,
                 )
             }
-            Found::Part if way.hops == 0 => (way.path, false),
+            Found::Part if origin.hops == 0 => (origin.path, false),
             Found::Part | Found::Nothing => return,
-            _ if self.round == Round::Objects => return self.postpone(address, way),
-            Found::Block(block) => return self.follow_block(address, block, way),
+            _ if self.round == Round::Objects => return self.postpone(address, origin),
+            Found::Block(block) => return self.follow_block(address, block, origin),
             Found::Foreign => {
                 let block = cells.around(memory, address, &mut self.bounds);
-                return block.into_iter().for_each(|block| self.follow_block(address, block, way));
+                return block
+                    .into_iter()
+                    .for_each(|block| self.follow_block(address, block, origin));
             }
         };
         let mut onward = path;
@@ -212,27 +215,30 @@ impl Tracer<'_> {
             self.seen.insert(block);
             // An object and its own block are one step of the path, not two.
             let is_itself = address.wrapping_sub(block) <= PREHEADER_BYTES;
-            let through = self.reach(block, if is_itself { way.path } else { path });
+            let through = self.reach(block, if is_itself { origin.path } else { path });
             onward = through.filter(|_| !is_itself).unwrap_or(onward);
         }
         for references in &parts.references {
-            self.scan(references.clone(), Way { path: onward, hops: 0, is_doubtful });
+            self.scan(references.clone(), Origin { path: onward, hops: 0, is_doubtful });
         }
     }
 
     #[inline]
-    fn follow_block(&mut self, address: u64, block: Range<u64>, way: Way) {
-        let round = match way.hops {
+    fn follow_block(&mut self, address: u64, block: Range<u64>, origin: Origin) {
+        let round = match origin.hops {
             _ if block.end - block.start >= WRAPPER_BYTES => Round::Large,
             0..WRAPPER_HOPS => Round::Wrappers,
             _ => Round::Native,
         };
         if self.round < round {
-            return self.postpone(address, way);
+            return self.postpone(address, origin);
         }
         if address / WORD == block.start / WORD || self.seen.insert(block.start) {
-            let path = self.reach(block.start, way.path).unwrap_or(way.path);
-            self.scan(block, Way { path, hops: way.hops.saturating_add(1), is_doubtful: true });
+            let path = self.reach(block.start, origin.path).unwrap_or(origin.path);
+            self.scan(
+                block,
+                Origin { path, hops: origin.hops.saturating_add(1), is_doubtful: true },
+            );
         }
     }
 
@@ -240,15 +246,15 @@ impl Tracer<'_> {
     #[inline]
     fn reach(&mut self, block: u64, path: Path) -> Option<Path> {
         let mark = self.trace.marks.get_mut(&block)?;
-        self.unreached -= usize::from(mark.way.is_none());
-        mark.way.get_or_insert(path);
+        self.unreached -= usize::from(mark.path.is_none());
+        mark.path.get_or_insert(path);
         Some(self.trace.paths.through(path, Step::Block(mark.site)))
     }
 
-    fn postpone(&mut self, address: u64, way: Way) {
+    fn postpone(&mut self, address: u64, origin: Origin) {
         let (waiting, addresses) = &mut self.postponed;
         self.seen.remove(address);
-        waiting.extend(addresses.insert(address).then_some((address, way)));
+        waiting.extend(addresses.insert(address).then_some((address, origin)));
         if waiting.len() >= MAX_POSTPONED {
             // Start the next round early: better holder names are not worth more memory.
             self.round = match self.round {
@@ -262,35 +268,35 @@ impl Tracer<'_> {
     }
 
     #[inline]
-    fn scan(&mut self, mut range: Range<u64>, way: Way) {
+    fn scan(&mut self, mut range: Range<u64>, origin: Origin) {
         if range.end.saturating_sub(range.start) > ARRAY_BYTES {
             let end = self
                 .trace
                 .memory
                 .region(range.start)
                 .map(|_| self.bounds.range_of(range.start).map_or(range.end, |it| it.end));
-            return self.arrays.extend(end.map(|end| (range.start..range.end.min(end), way)));
+            return self.arrays.extend(end.map(|end| (range.start..range.end.min(end), origin)));
         }
         while !range.is_empty() {
-            self.scan_start(&mut range, way);
+            self.scan_start(&mut range, origin);
         }
     }
 
     #[inline]
-    fn scan_start(&mut self, range: &mut Range<u64>, way: Way) {
+    fn scan_start(&mut self, range: &mut Range<u64>, origin: Origin) {
         const EMPTY_BLOCK_WORDS: u64 = 16;
-        if self.trace.allowance == 0 || (self.unreached == 0 && self.trace.objects.is_none()) {
+        if self.trace.words_left == 0 || (self.unreached == 0 && self.trace.objects.is_none()) {
             return *range = 0..0;
         }
         let words = self.trace.memory.take(range);
-        self.trace.allowance = self.trace.allowance.saturating_sub(if words.is_empty() {
+        self.trace.words_left = self.trace.words_left.saturating_sub(if words.is_empty() {
             EMPTY_BLOCK_WORDS
         } else {
             words.len() as u64
         });
         for &word in words {
             if self.bounds.contains(word) && self.seen.insert(word) {
-                self.queue.push(word, way);
+                self.queue.push(word, origin);
             }
         }
     }

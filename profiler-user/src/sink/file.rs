@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::courier::Connection;
+use super::delivery::Connection;
 use super::queue::Json;
 use super::stream::Progress;
 
@@ -19,7 +19,7 @@ pub struct Appender {
     pub file: File,
     progress: Progress,
     /// The file ends in part of a line, as it may after a crash.
-    ragged: bool,
+    ends_mid_line: bool,
 }
 
 impl Appender {
@@ -31,8 +31,8 @@ impl Appender {
     }
 
     pub fn new(file: File) -> Self {
-        let ragged = last_byte(&file).is_some_and(|byte| byte != b'\n');
-        Self { file, progress: Progress::default(), ragged }
+        let ends_mid_line = last_byte(&file).is_some_and(|byte| byte != b'\n');
+        Self { file, progress: Progress::default(), ends_mid_line }
     }
 
     /// On a full disk a write can stop inside a line. That line will be written again, whole.
@@ -57,9 +57,9 @@ fn last_byte(file: &File) -> Option<u8> {
 
 impl Connection for Appender {
     fn deliver(&mut self, lines: &[Json]) -> Result<usize> {
-        if self.ragged {
+        if self.ends_mid_line {
             self.file.write_all(b"\n")?;
-            self.ragged = false;
+            self.ends_mid_line = false;
         }
         if let Err(error) = self.progress.write(&mut self.file, lines) {
             // If this fails too, the next connection finds that the file ends in part of a line.

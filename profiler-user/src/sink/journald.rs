@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::courier::Connection;
+use super::delivery::Connection;
 use super::queue::Json;
 use super::stream::write_some;
 use crate::event::{Body, Event, LeakState};

@@ -1,7 +1,7 @@
 //! Delivers events. Each destination has a queue and a thread, so none can hold up the daemon or
 //! another destination.
 
-mod courier;
+mod delivery;
 mod file;
 mod journald;
 mod metrics;
@@ -79,7 +79,7 @@ impl Outputs {
             self.retired.push(output);
         }
         for output in self.outputs.iter().filter(|output| !output.destination.is_collector()) {
-            output.courier.reopen(Some(output::connector(&output.destination, settings)));
+            output.delivery.reopen(Some(output::connector(&output.destination, settings)));
         }
         self.outputs.extend(added);
         self.settings = settings.clone();
@@ -90,7 +90,7 @@ impl Outputs {
     pub fn reopen(&self) {
         for output in &self.outputs {
             if let Destination::File(_) = output.destination {
-                output.courier.reopen(None);
+                output.delivery.reopen(None);
             }
         }
     }
@@ -112,7 +112,7 @@ impl Outputs {
             {
                 continue;
             }
-            dropped += output.courier.send(json.clone(), rank, self.settings.queue_bytes);
+            dropped += output.delivery.send(json.clone(), rank, self.settings.queue_bytes);
         }
         for subscriber in &self.subscribers {
             let sent = subscriber.try_send(line.clone());
@@ -129,8 +129,8 @@ impl Outputs {
 
     /// Says which outputs have failed or recovered since the last call, on standard error too.
     pub fn take_notices(&mut self) -> Vec<Notice> {
-        for output in self.retired.extract_if(.., |output| output.courier.has_ended()) {
-            self.dropped.update(|count| count + output.courier.join());
+        for output in self.retired.extract_if(.., |output| output.delivery.has_ended()) {
+            self.dropped.update(|count| count + output.delivery.join());
         }
         let notices = self.outputs.iter().filter_map(Output::notice);
         notices.inspect(|notice| tracing::warn!("{}", notice.message)).collect()
@@ -146,11 +146,11 @@ impl Outputs {
     /// what is left.
     pub fn finish(self, within: Duration) {
         self.outputs.iter().for_each(|output| output.close(within));
-        for Output { destination, courier, .. } in self.outputs.iter().chain(&self.retired) {
-            let left = courier.join();
+        for Output { destination, delivery, .. } in self.outputs.iter().chain(&self.retired) {
+            let left = delivery.join();
             let unwanted = *destination == Destination::Stdout && *self.reader_gone.borrow();
             if left > 0 && !unwanted {
-                let cause = courier.trouble().unwrap_or_else(|| "it is not taking any".into());
+                let cause = delivery.problem().unwrap_or_else(|| "it is not taking any".into());
                 tracing::warn!("{left} events did not reach {destination}: {cause}");
             }
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 
-use super::courier::{Connect, Connection, Courier};
+use super::delivery::{Connect, Connection, Delivery};
 use super::file::Appender;
 use super::journald::Journal;
 use super::settings::{Destination, OutputSettings};
@@ -21,9 +21,9 @@ use crate::recording::store;
 
 pub struct Output {
     pub destination: Destination,
-    pub courier: Courier,
+    pub delivery: Delivery,
     /// Whether the last notice about it reported a failure.
-    in_trouble: Cell<bool>,
+    is_failing: Cell<bool>,
 }
 
 impl Output {
@@ -36,29 +36,30 @@ impl Output {
         // A collector may start after memtide, so its absence must not delay the start. A bad path
         // is a permanent error, so it is reported at once.
         let first = match (!destination.is_collector()).then(&connect) {
-            Some(Err(error)) if !is_passing(&error) => Err(unwritable(destination, &error))?,
+            Some(Err(error)) if !is_transient(&error) => Err(unwritable(destination, &error))?,
             first => first.and_then(Result::ok),
         };
         let gone = gone.clone();
-        let courier = Courier::start(connect, first, move || _ = gone.send_replace(true));
-        let courier = courier.with_context(|| format!("cannot start writing to {destination}"))?;
-        Ok(Self { destination: destination.clone(), courier, in_trouble: Cell::new(false) })
+        let delivery = Delivery::start(connect, first, move || _ = gone.send_replace(true));
+        let delivery =
+            delivery.with_context(|| format!("cannot start writing to {destination}"))?;
+        Ok(Self { destination: destination.clone(), delivery, is_failing: Cell::new(false) })
     }
 
     /// Waits for a local reader as long as it keeps taking lines, but for a collector only
     /// `within`.
     pub fn close(&self, within: Duration) {
         let extension = if self.destination.is_collector() { Duration::ZERO } else { within };
-        self.courier.close(within, extension);
+        self.delivery.close(within, extension);
     }
 
     /// Gives one notice when a failure begins, and one when it ends.
     pub fn notice(&self) -> Option<Notice> {
-        let (trouble, destination) = (self.courier.trouble(), &self.destination);
-        if self.in_trouble.replace(trouble.is_some()) == trouble.is_some() {
+        let (problem, destination) = (self.delivery.problem(), &self.destination);
+        if self.is_failing.replace(problem.is_some()) == problem.is_some() {
             return None;
         }
-        let (code, message) = match trouble {
+        let (code, message) = match problem {
             Some(cause) => (
                 "output_failed",
                 format!(
@@ -86,9 +87,9 @@ pub fn connector(destination: &Destination, settings: &OutputSettings) -> Connec
     })
 }
 
-fn is_passing(error: &anyhow::Error) -> bool {
+fn is_transient(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref().map(io::Error::kind);
-    kind == Some(io::ErrorKind::StorageFull) || store::is_passing(error)
+    kind == Some(io::ErrorKind::StorageFull) || store::is_transient(error)
 }
 
 fn unwritable(destination: &Destination, error: &anyhow::Error) -> Failure {

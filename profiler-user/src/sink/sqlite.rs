@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::courier::Connection;
+use super::delivery::Connection;
 use super::queue::Json;
 use crate::recording::store::{Retention, Writer};
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::event::PollFlags;
 
-use super::courier::{Connection, Gone};
+use super::delivery::{Connection, Gone};
 use super::file::Appender;
 use super::queue::Json;
 use super::settings::Render;

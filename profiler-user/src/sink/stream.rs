@@ -11,7 +11,7 @@ use super::queue::Json;
 /// Small enough that a slow reader of a blocking pipe is seen to make progress.
 const WRITE_BYTES: usize = 32 << 10;
 /// How long to wait for room before the thread checks for a close or a reopen.
-pub const PATIENCE: Duration = Duration::from_millis(200);
+pub const WRITE_WAIT: Duration = Duration::from_millis(200);
 
 /// How many bytes of the undelivered lines are written.
 #[derive(Default)]
@@ -54,7 +54,7 @@ pub fn write_some(to: &mut (impl Write + AsFd), bytes: &[u8]) -> io::Result<usiz
     match to.write(bytes) {
         Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(0),
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-            wait_for(to, PollFlags::OUT, PATIENCE);
+            wait_for(to, PollFlags::OUT, WRITE_WAIT);
             Ok(0)
         }
         result => result,

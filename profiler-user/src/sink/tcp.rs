@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use rustix::event::PollFlags;
 
-use super::courier::Connection;
+use super::delivery::Connection;
 use super::queue::Json;
-use super::stream::{PATIENCE, Progress, wait_for};
+use super::stream::{Progress, WRITE_WAIT, wait_for};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// By default the kernel would retransmit to a dead host for a quarter of an hour.
@@ -80,7 +80,7 @@ impl Tcp {
     }
 
     fn pause(&self) -> Duration {
-        (self.last_delivery.elapsed() / 4).clamp(Duration::from_millis(2), PATIENCE)
+        (self.last_delivery.elapsed() / 4).clamp(Duration::from_millis(2), WRITE_WAIT)
     }
 }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use socket2::SockRef;
 use tempfile::TempDir;
 
-use super::courier::Connection;
+use super::delivery::Connection;
 use super::*;
 use crate::event::{Body, Event, Stamper};
 use crate::recording::store::Retention;

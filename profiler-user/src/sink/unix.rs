@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::Result;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::courier::Connection;
+use super::delivery::Connection;
 use super::file::Appender;
 use super::queue::Json;
 use super::stream::write_some;

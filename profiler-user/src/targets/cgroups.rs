@@ -14,18 +14,23 @@ pub struct CgroupTarget {
     pub hierarchy: Hierarchy,
     pub folder: PathBuf,
     /// The same cgroup under the memory controller, for a unit or container on a hybrid host.
-    twin: Option<(Hierarchy, PathBuf)>,
+    memory_cgroup: Option<(Hierarchy, PathBuf)>,
 }
 
 impl CgroupTarget {
     fn at(hierarchy: &Hierarchy, folder: PathBuf) -> Self {
-        Self { hierarchy: hierarchy.clone(), folder: folder.components().collect(), twin: None }
+        Self {
+            hierarchy: hierarchy.clone(),
+            folder: folder.components().collect(),
+            memory_cgroup: None,
+        }
     }
 
-    fn with_twin(self, hierarchies: &[Hierarchy]) -> Self {
+    fn with_memory_cgroup(self, hierarchies: &[Hierarchy]) -> Self {
         let memory = hierarchies.iter().find(|hierarchy| hierarchy.has_memory);
-        let twin = memory.and_then(|memory| Some((memory.clone(), memory.folder(&self.path())?)));
-        Self { twin, ..self }
+        let memory_cgroup =
+            memory.and_then(|memory| Some((memory.clone(), memory.folder(&self.path())?)));
+        Self { memory_cgroup, ..self }
     }
 
     /// As `/proc/PID/cgroup` shows it.
@@ -34,8 +39,9 @@ impl CgroupTarget {
     }
 
     pub fn memory(&self) -> Option<CgroupMemory> {
-        let twin = || self.twin.as_ref().and_then(|(hierarchy, folder)| hierarchy.memory(folder));
-        self.hierarchy.memory(&self.folder).or_else(twin)
+        let memory_cgroup =
+            || self.memory_cgroup.as_ref().and_then(|(hierarchy, folder)| hierarchy.memory(folder));
+        self.hierarchy.memory(&self.folder).or_else(memory_cgroup)
     }
 }
 
@@ -80,7 +86,7 @@ pub fn by_unit(hierarchies: &[Hierarchy], name: &str) -> Result<CgroupTarget, Fa
         let hierarchy = with_units().next()?;
         Some(CgroupTarget::at(hierarchy, hierarchy.folder(&slice_of(&unit)?.join(&unit))?))
     };
-    running.or_else(stopped).map(|target| target.with_twin(hierarchies)).ok_or_else(|| {
+    running.or_else(stopped).map(|target| target.with_memory_cgroup(hierarchies)).ok_or_else(|| {
         let hint =
             match closest(Path::new(&unit), with_units().flat_map(|it| cgroup::subtree(&it.mount)))
             {
@@ -120,7 +126,7 @@ pub fn by_container(hierarchies: &[Hierarchy], prefix: &str) -> Result<CgroupTar
         }
     }
     match &found[..] {
-        [(_, target)] => Ok(target.clone().with_twin(hierarchies)),
+        [(_, target)] => Ok(target.clone().with_memory_cgroup(hierarchies)),
         [] => Err(Failure::new(format!(
             "cannot watch container {prefix}: no such container is running"
         ))

@@ -1,11 +1,11 @@
 //! Events as people read them. A view reads only events, so it needs no root.
 
 pub mod digest;
+mod overview;
 mod plain;
 pub mod report;
 #[cfg(test)]
 pub mod samples;
-mod story;
 pub mod summary;
 mod table;
 mod tables;

@@ -4,10 +4,10 @@ use std::fmt::{self, Write};
 
 use super::digest::{self, Digest, SiteTotal};
 use super::table::Table;
-use super::{story, tables, units, words};
+use super::{overview, tables, units, words};
 
 pub fn findings(out: &mut impl Write, digest: &Digest, limit: usize) -> fmt::Result {
-    let findings = story::findings(digest, None);
+    let findings = overview::findings(digest, None);
     for finding in findings.iter().take(limit) {
         writeln!(out, "\n{} {}", finding.label, finding.title)?;
         finding.sentences.iter().try_for_each(|sentence| writeln!(out, "  {sentence}"))?;
@@ -36,7 +36,7 @@ pub fn sites(
     writeln!(out, "\n{title}: {}", units::bytes(total))?;
     for site in sites.iter().take(limit) {
         let share = units::percent(site.live_bytes as f64 * 100.0 / total as f64);
-        writeln!(out, "  {share:>6}  {}", story::site(site))?;
+        writeln!(out, "  {share:>6}  {}", overview::site(site))?;
         if let Some(stack) = site.stack.as_ref().filter(|_| frames > 0) {
             for line in
                 words::stack(&stack.frames, stack.location.as_deref(), stack.truncated, frames)
@@ -54,7 +54,7 @@ pub fn by_location(sites: &[SiteTotal]) -> Vec<SiteTotal> {
 }
 
 pub fn syscalls(out: &mut impl Write, digest: &Digest, limit: usize) -> fmt::Result {
-    let title = format!("Syscalls: {}", story::call_totals(digest));
+    let title = format!("Syscalls: {}", overview::call_totals(digest));
     table(out, &title, &tables::syscalls(digest, limit))
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::digest::Digest;
-use super::{plain, story, tables, units};
+use super::{overview, plain, tables, units};
 use crate::event::Event;
 
 const FINDINGS_SHOWN: usize = 20;
@@ -28,7 +28,7 @@ impl RunSummary {
     }
 
     pub fn judgement(&self) -> Judgement {
-        if !self.0.findings.standing().is_empty() {
+        if !self.0.findings.unresolved().is_empty() {
             Judgement::Leaked
         } else if !self.0.judged || self.lossy() {
             Judgement::Inconclusive
@@ -49,7 +49,7 @@ impl fmt::Display for RunSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let digest = &self.0;
         let processes = units::counted(digest.processes.count(), "process");
-        let (span, headline) = (units::span(digest.seconds()), story::headline(digest));
+        let (span, headline) = (units::span(digest.seconds()), overview::headline(digest));
         writeln!(f, "memtide: watched {processes} for {span}. {headline}")?;
         if digest.judged && self.judgement() == Judgement::Inconclusive {
             writeln!(f, "Too much was lost to be sure of that: see the notices below.")?;
@@ -59,7 +59,7 @@ impl fmt::Display for RunSummary {
         let sites = plain::by_location(&digest.processes.sites(None));
         plain::sites(f, "Still held at the end", &sites, ROWS_SHOWN, 0)?;
         plain::syscalls(f, digest, ROWS_SHOWN)?;
-        plain::caveats(f, &story::caveats(digest))
+        plain::caveats(f, &overview::caveats(digest))
     }
 }
 

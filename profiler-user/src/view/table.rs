@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::units;
-use super::words::{self, inert};
+use super::words::{self, escaped};
 use crate::event::Frame;
 
 /// A value that knows its unit. People get it rounded, and programs get it whole.
@@ -64,7 +64,7 @@ impl Cell {
         match self {
             Self::Lines(lines) => lines.join("; "),
             Self::Null => units::UNKNOWN.into(),
-            Self::Text(text) => inert(text).into(),
+            Self::Text(text) => escaped(text).into(),
             Self::Flag(flag) => if *flag { "yes" } else { "no" }.into(),
             Self::Id(id) => id.to_string(),
             Self::Count(count) => units::count(*count),

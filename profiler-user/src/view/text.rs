@@ -1,7 +1,7 @@
 //! One event at a time, as `memtide watch` prints it on a terminal.
 
 use super::units::{self, or_unknown};
-use super::words::{self, inert};
+use super::words::{self, escaped};
 use crate::event::{
     Body, Cgroup, Event, Health, Leak, LeakState, Memory, Oom, Site, SiteSummary, Source, Start,
     Syscalls, Verdict,
@@ -51,7 +51,7 @@ pub fn render(event: &Event) -> String {
             let peak = body.peak_rss_bytes.map(|peak| format!(", peak rss {}", units::bytes(peak)));
             plain(words::ending(body) + &peak.unwrap_or_default())
         }
-        Body::Notice(body) => plain(inert(&body.message).into()),
+        Body::Notice(body) => plain(escaped(&body.message).into()),
     }
 }
 
@@ -66,7 +66,7 @@ fn route(route: &crate::event::Route) -> String {
         route.fds_left_open.filter(|&it| it > 0).map(|it| format!("{it} left open")),
     ];
     let facts: Vec<String> = facts.into_iter().flatten().collect();
-    format!("{} {}: {}", inert(&route.method), inert(&route.route), facts.join(", "))
+    format!("{} {}: {}", escaped(&route.method), escaped(&route.route), facts.join(", "))
 }
 
 /// A stack with only a few samples may be chance.
@@ -74,10 +74,12 @@ fn profile(profile: &crate::event::Profile) -> Option<String> {
     const LEAST_SAMPLES: u64 = 5;
     let location = profile.location.as_ref().filter(|_| profile.samples >= LEAST_SAMPLES)?;
     let cost = match (&profile.syscall, profile.estimated_ns, profile.estimated_calls) {
-        (Some(syscall), _, Some(calls)) => format!("~{} × {}", units::count(calls), inert(syscall)),
+        (Some(syscall), _, Some(calls)) => {
+            format!("~{} × {}", units::count(calls), escaped(syscall))
+        }
         (_, ns, _) => format!("~{} of CPU", units::latency(ns?)),
     };
-    Some(format!("{cost} at {}", inert(location)))
+    Some(format!("{cost} at {}", escaped(location)))
 }
 
 /// Sets a finding apart from the lines that scroll past.
@@ -89,10 +91,10 @@ fn boxed(title: &str, lines: &[String]) -> String {
 fn start(Start { settings, .. }: &Start) -> String {
     format!(
         "{}: reports every {}, verdicts over {}, heap {}",
-        inert(&settings.targets.join(", ")),
+        escaped(&settings.targets.join(", ")),
         units::span(settings.interval_ns as f64 / 1e9),
         units::span(settings.window_ns as f64 / 1e9),
-        inert(&settings.heap),
+        escaped(&settings.heap),
     )
 }
 
@@ -127,13 +129,13 @@ fn syscalls(syscalls: &Syscalls) -> Option<String> {
     let total: f64 = calls.iter().map(|call| call.rate_per_sec).sum();
     let busiest = calls.iter().take(CALLS_SHOWN);
     let busiest: Vec<String> = busiest
-        .map(|call| format!("{} {}", inert(&call.name), units::rate(call.rate_per_sec)))
+        .map(|call| format!("{} {}", escaped(&call.name), units::rate(call.rate_per_sec)))
         .collect();
     let mut text = format!("{:>8}  {}", units::rate(total), busiest.join(", "));
     let errnos = calls.iter().flat_map(|call| call.errnos.iter().map(move |errno| (call, errno)));
     if let Some((call, errno)) = errnos.max_by_key(|(_, errno)| errno.count) {
-        let (count, errno) = (units::count(errno.count), inert(&errno.name));
-        text += &format!("; {count} {errno} from {}", inert(&call.name));
+        let (count, errno) = (units::count(errno.count), escaped(&errno.name));
+        text += &format!("; {count} {errno} from {}", escaped(&call.name));
     }
     Some(text)
 }
@@ -147,7 +149,7 @@ fn site(site: &Site) -> Option<String> {
                 "{:>9}{:>11}  {}, {}",
                 estimate(site.live_bytes, site.tracking.estimated) + " ",
                 units::byte_rate(growth),
-                inert(site.location.as_deref().unwrap_or("unnamed code")),
+                escaped(site.location.as_deref().unwrap_or("unnamed code")),
                 words::pieces(site.source, site.live_count),
             )
         },
@@ -156,7 +158,7 @@ fn site(site: &Site) -> Option<String> {
 
 pub(super) fn cgroup_name(cgroup: &Cgroup) -> String {
     let last = words::file_name(&cgroup.cgroup);
-    inert(cgroup.unit.as_deref().unwrap_or(if last.is_empty() { "/" } else { last })).into()
+    escaped(cgroup.unit.as_deref().unwrap_or(if last.is_empty() { "/" } else { last })).into()
 }
 
 fn cgroup(cgroup: &Cgroup) -> String {
@@ -187,7 +189,7 @@ fn leak_title(leak: &Leak) -> String {
 }
 
 fn leak(leak: &Leak) -> Vec<String> {
-    let mut lines = vec![inert(&leak.message).into()];
+    let mut lines = vec![escaped(&leak.message).into()];
     lines.extend(evidence(leak, FRAMES_SHOWN));
     lines
 }
@@ -195,7 +197,7 @@ fn leak(leak: &Leak) -> Vec<String> {
 /// A leak's stack, or else its suspects.
 pub(super) fn evidence(leak: &Leak, frames: usize) -> Vec<String> {
     let mut lines: Vec<_> =
-        leak.route.iter().map(|route| format!("route {}", inert(route))).collect();
+        leak.route.iter().map(|route| format!("route {}", escaped(route))).collect();
     if let Some(stack) = &leak.stack {
         lines.extend(words::stack(stack, leak.location.as_deref(), leak.truncated, frames));
     }
@@ -207,12 +209,12 @@ pub(super) fn evidence(leak: &Leak, frames: usize) -> Vec<String> {
 pub(super) fn suspect(site: &SiteSummary) -> String {
     let verb = if site.source == Source::Fault { "touched" } else { "retains" };
     let growth = site.growth_bytes_per_sec.map(|rate| format!(" ({})", units::byte_rate(rate)));
-    let location = inert(site.location.as_deref().unwrap_or("unnamed code"));
+    let location = escaped(site.location.as_deref().unwrap_or("unnamed code"));
     format!("{location} {verb} {}{}", units::bytes(site.live_bytes), growth.unwrap_or_default())
 }
 
 fn cleared(leak: &Leak) -> String {
-    let place = leak.location.as_ref().map(|location| format!(" in {}", inert(location)));
+    let place = leak.location.as_ref().map(|location| format!(" in {}", escaped(location)));
     let reason = leak.reason.map_or("no reason given", |reason| words::reason(reason).1);
     format!("{} leak{}: {reason}", words::kind(leak.kind), place.unwrap_or_default())
 }

@@ -6,7 +6,7 @@ use super::units;
 use crate::event::{ClearReason, Exit, Frame, LeakKind, Process, Source, Verdict};
 
 /// Whether a terminal would obey this character, or it would break or reorder a line.
-pub fn is_active(c: char) -> bool {
+pub fn needs_escape(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}')
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -14,17 +14,18 @@ pub fn is_active(c: char) -> bool {
 }
 
 /// Escapes each control character, as in `\u{1b}`.
-pub fn inert(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_active) {
+pub fn escaped(text: &str) -> Cow<'_, str> {
+    if !text.contains(needs_escape) {
         return text.into();
     }
-    let spell = |c: char| if is_active(c) { c.escape_default().to_string() } else { c.to_string() };
+    let spell =
+        |c: char| if needs_escape(c) { c.escape_default().to_string() } else { c.to_string() };
     text.chars().map(spell).collect()
 }
 
 /// As syslog names it: `nginx[4021]`.
 pub fn process(process: &Process) -> String {
-    format!("{}[{}]", inert(&process.comm), process.pid)
+    format!("{}[{}]", escaped(&process.comm), process.pid)
 }
 
 pub fn file_name(path: &str) -> &str {
@@ -33,7 +34,7 @@ pub fn file_name(path: &str) -> &str {
 
 /// The function, or the module and offset of one with no name.
 pub fn function(frame: &Frame) -> String {
-    inert(&frame.function.clone().unwrap_or_else(|| place_in_binary(frame))).into()
+    escaped(&frame.function.clone().unwrap_or_else(|| place_in_binary(frame))).into()
 }
 
 /// In the form of a `location`: `add_entry (cache.c:41)`, or `strdup (libc.so.6+0x9e9aa)`.
@@ -43,8 +44,8 @@ pub fn frame(frame: &Frame) -> String {
         _ => place_in_binary(frame),
     };
     match &frame.function {
-        Some(function) => inert(&format!("{function} ({place})")).into(),
-        None => inert(&place).into(),
+        Some(function) => escaped(&format!("{function} ({place})")).into(),
+        None => escaped(&place).into(),
     }
 }
 
@@ -74,7 +75,7 @@ pub fn stack(frames: &[Frame], location: Option<&str>, cut: bool, limit: usize) 
 
 /// Which frame a `location` names.
 pub fn location_index(frames: &[Frame], location: Option<&str>) -> Option<usize> {
-    let location = inert(location?);
+    let location = escaped(location?);
     let same_function = |candidate: &Frame| {
         let rest = location.strip_prefix(&function(candidate));
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(" ("))
@@ -132,7 +133,7 @@ pub fn reason(reason: ClearReason) -> (&'static str, &'static str) {
 
 pub fn ending(exit: &Exit) -> String {
     match (&exit.signal, exit.exit_code) {
-        (Some(signal), _) => format!("killed by {}", inert(signal)),
+        (Some(signal), _) => format!("killed by {}", escaped(signal)),
         (None, Some(code)) => format!("exited with {code}"),
         (None, None) => "ended".into(),
     }
@@ -145,7 +146,7 @@ pub fn losses(lost_samples: u64, map_overflows: u64, dropped_events: u64) -> Vec
         (map_overflows, "record", "did not fit in a map"),
         (dropped_events, "event", "dropped by an output"),
     ];
-    let say = |(count, noun, fate)| format!("{} {fate}", units::counted(count, noun));
+    let say = |(count, noun, outcome)| format!("{} {outcome}", units::counted(count, noun));
     losses.into_iter().filter(|(count, ..)| *count > 0).map(say).collect()
 }
 
@@ -156,7 +157,7 @@ mod tests {
 
     #[test]
     fn control_and_reordering_characters_are_spelled_out() {
-        assert_eq!(inert("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
+        assert_eq!(escaped("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
     }
 
     #[test]

@@ -8,7 +8,7 @@ pub struct Case {
     pub allocator: Option<&'static str>,
     pub processes: usize,
     /// `None` where no site leaks.
-    pub guilty: Option<&'static str>,
+    pub leaking_function: Option<&'static str>,
     /// Whether it allocates little until it is probed, and then at its full pace.
     pub storm: bool,
     pub flags: &'static str,
@@ -20,7 +20,7 @@ const WAITING: Case = Case {
     options: "",
     allocator: None,
     processes: 1,
-    guilty: Some("leak_record"),
+    leaking_function: Some("leak_record"),
     storm: false,
     flags: "--heap auto --window 15s",
     runs: 5,
@@ -32,7 +32,7 @@ pub const ALL: &[Case] = &[
         name: "unprobed",
         options: "spin",
         flags: "--heap off --window 15s",
-        guilty: None,
+        leaking_function: None,
         runs: 2,
         ..WAITING
     },
@@ -45,10 +45,10 @@ pub const ALL: &[Case] = &[
     Case {
         name: "leaks-and-recycles",
         options: "recycles",
-        guilty: Some("queue_record"),
+        leaking_function: Some("queue_record"),
         ..WAITING
     },
-    Case { name: "unrelated-growth", options: "unrelated", guilty: None, ..WAITING },
+    Case { name: "unrelated-growth", options: "unrelated", leaking_function: None, ..WAITING },
     Case {
         name: "storm",
         options: "light",

@@ -59,7 +59,7 @@ pub fn run(options: &Options, targets: &mut Targets) {
 
 fn add_row(table: &mut Table, case: &Case, outcomes: &[&Outcome]) {
     let seconds: Vec<f64> = outcomes.iter().filter_map(|it| it.named_after).collect();
-    let named = case.guilty.map_or("-".to_owned(), |_| seconds.len().to_string());
+    let named = case.leaking_function.map_or("-".to_owned(), |_| seconds.len().to_string());
     let wrong = outcomes.iter().filter(|it| it.blamed_wrongly).count();
     let lost: Sample = outcomes.iter().map(|it| it.lost_by_one).collect();
     let (typical, worst) = (format!("{lost:.1}"), format!("{:.1}", lost.max()));
@@ -119,19 +119,19 @@ fn measure(case: &Case, seed: u64) -> Outcome {
     };
     let losses: Vec<Vec<Loss>> = programs.iter_mut().zip(unwatched).map(losses).collect();
     let opened = opened::leaks(&events, began);
-    let is_guilty = |open: &Opened| Some(open.function.as_str()) == case.guilty;
+    let is_expected = |open: &Opened| Some(open.function.as_str()) == case.leaking_function;
     let named_after = |program: &Process| {
-        let own = |open: &&Opened| open.site.0 == i64::from(program.pid()) && is_guilty(open);
+        let own = |open: &&Opened| open.site.0 == i64::from(program.pid()) && is_expected(open);
         opened.iter().find(own).map(|open| open.seconds).filter(|&it| it <= LENGTH.as_secs_f64())
     };
     let outcome = Outcome {
         named_after: programs.iter().try_fold(0.0, |last, it| Some(named_after(it)?.max(last))),
-        blamed_wrongly: opened.iter().any(|open| open.function != "-" && !is_guilty(open)),
+        blamed_wrongly: opened.iter().any(|open| open.function != "-" && !is_expected(open)),
         lost_by_one: losses.iter().map(|own| loss::worst_percent(own.iter())).fold(0.0, f64::max),
         lost_by_all: loss::worst_percent(losses.iter().flatten()),
     };
 
-    let missed = case.guilty.is_some() && outcome.named_after.is_none();
+    let missed = case.leaking_function.is_some() && outcome.named_after.is_none();
     if missed || outcome.blamed_wrongly || outcome.lost_by_one > 5.0 {
         let kept = crate::keep_events(&format!("bursts-{}-{seed}", case.name), &events);
         println!(

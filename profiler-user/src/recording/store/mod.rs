@@ -7,4 +7,4 @@ mod tests;
 mod writer;
 
 pub use reader::{MAGIC, lines};
-pub use writer::{Retention, Writer, is_passing};
+pub use writer::{Retention, Writer, is_transient};

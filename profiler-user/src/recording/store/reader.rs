@@ -48,7 +48,7 @@ fn uri(path: &Path) -> String {
 }
 
 impl Lines {
-    fn turn_page(&mut self) -> Result<()> {
+    fn read_next_page(&mut self) -> Result<()> {
         // A failed or empty page ends the reading.
         let after = std::mem::replace(&mut self.read_id, self.last_id);
         let mut query = self.db.prepare(PAGE)?;
@@ -65,7 +65,7 @@ impl Iterator for Lines {
     fn next(&mut self) -> Option<Result<String>> {
         if self.page.is_empty()
             && self.read_id < self.last_id
-            && let Err(error) = self.turn_page()
+            && let Err(error) = self.read_next_page()
         {
             return Some(Err(error));
         }

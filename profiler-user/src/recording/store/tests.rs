@@ -99,7 +99,7 @@ fn a_file_that_is_not_ours_is_refused_and_left_as_it_was() {
         Connection::open(&path).unwrap().execute_batch(setup).unwrap();
         let before = fs::read(&path).unwrap();
         for error in [Writer::open(&path, ROOMY).err(), lines(&path).err()].map(Option::unwrap) {
-            assert!(error.to_string().contains(complaint) && !is_passing(&error), "{error}");
+            assert!(error.to_string().contains(complaint) && !is_transient(&error), "{error}");
         }
         assert_eq!(fs::read(&path).unwrap(), before);
     }

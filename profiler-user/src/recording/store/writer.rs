@@ -135,7 +135,7 @@ fn prune(db: &Connection, retention: Retention, now: Timestamp) -> Result<()> {
 }
 
 /// Whether the error is transient: a lock or a full disk.
-pub fn is_passing(error: &anyhow::Error) -> bool {
+pub fn is_transient(error: &anyhow::Error) -> bool {
     use ErrorCode::{DatabaseBusy, DiskFull, SystemIoFailure};
     let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
     matches!(code, Some(DatabaseBusy | DiskFull | SystemIoFailure))

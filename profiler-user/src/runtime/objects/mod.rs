@@ -31,7 +31,7 @@ pub fn is_of_interest(name: &str) -> bool {
 }
 
 /// Whether a type is one that every program has, and so says little of who holds something.
-pub fn is_commonplace(name: &str) -> bool {
+pub fn is_common_type(name: &str) -> bool {
     #[rustfmt::skip]
     const NAMES: [&str; 12] = ["list", "dict", "set", "tuple", "cell", "Array", "Hash", "(internal)", "ARRAY", "HASH", "REF", "SCALAR"];
     NAMES.contains(&name)

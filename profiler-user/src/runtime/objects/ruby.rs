@@ -173,7 +173,7 @@ impl Objects for Ruby {
         let class = memory.pointer(address, CLASS_OFFSET);
         let class = if is_internal { INTERNAL } else { self.real_class(memory, class) };
         let bytes = page.slot_bytes
-            + self.insides(memory, address..address + page.slot_bytes, class, parts);
+            + self.owned_bytes(memory, address..address + page.slot_bytes, class, parts);
         Found::Object(Object {
             class,
             bytes,
@@ -233,7 +233,7 @@ impl Ruby {
     }
 
     /// Returns the bytes that an object owns outside its slot.
-    fn insides(
+    fn owned_bytes(
         &self,
         memory: &mut Resident,
         slot: Range<u64>,

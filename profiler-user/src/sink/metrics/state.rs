@@ -72,7 +72,7 @@ pub struct State {
     pub page: Option<Arc<str>>,
     pub interval: Duration,
     pub window: Duration,
-    homes: HashMap<String, ServiceKey>,
+    service_keys: HashMap<String, ServiceKey>,
     syscall_series: usize,
 }
 
@@ -100,7 +100,7 @@ impl State {
                 let service = self.service(&exit.process, now);
                 service.exits += 1;
                 service.processes.remove(&exit.process.process_key);
-                self.homes.remove(&exit.process.process_key);
+                self.service_keys.remove(&exit.process.process_key);
             }
             Body::Health(health) => self.health(health, now),
             Body::Site(_)
@@ -115,19 +115,20 @@ impl State {
     }
 
     fn service(&mut self, process: &Process, now: Instant) -> &mut Service {
-        let key = self.settle(process, now);
-        self.services.get_mut(&key).expect("settled just now")
+        let key = self.assign_service(process, now);
+        self.services.get_mut(&key).expect("assigned just now")
     }
 
     /// Finds a process's service, and moves its gauges there if its name or unit has changed.
-    fn settle(&mut self, process: &Process, now: Instant) -> ServiceKey {
+    fn assign_service(&mut self, process: &Process, now: Instant) -> ServiceKey {
         let mut key = ServiceKey::of(process);
         if self.services.len() >= MAX_SERVICES && !self.services.contains_key(&key) {
             key = ServiceKey { comm: OTHER.into(), ..ServiceKey::default() };
         }
-        let old_home = self.homes.get_mut(&process.process_key).filter(|home| **home != key);
-        let moved = old_home.and_then(|home| {
-            let old = self.services.get_mut(&std::mem::replace(home, key.clone()))?;
+        let old_key =
+            self.service_keys.get_mut(&process.process_key).filter(|known| **known != key);
+        let moved = old_key.and_then(|known| {
+            let old = self.services.get_mut(&std::mem::replace(known, key.clone()))?;
             old.processes.remove_entry(&process.process_key)
         });
         let service = self.services.entry(key.clone()).or_insert_with(|| Service::new(now));
@@ -152,8 +153,8 @@ impl State {
     }
 
     fn gauges(&mut self, process: &Process, now: Instant) -> &mut Gauges {
-        let key = self.settle(process, now);
-        self.homes.insert(process.process_key.clone(), key);
+        let key = self.assign_service(process, now);
+        self.service_keys.insert(process.process_key.clone(), key);
         self.service(process, now).processes.entry(process.process_key.clone()).or_default()
     }
 
@@ -201,17 +202,17 @@ impl State {
         });
         self.last_heartbeat = Some(now);
         self.page = None;
-        self.forget_the_silent(now);
+        self.drop_silent_processes(now);
     }
 
     /// Drops processes that have stopped reporting. One that leaves its target sends no `exit`,
     /// while one that stays reports at least once a window.
-    fn forget_the_silent(&mut self, now: Instant) {
+    fn drop_silent_processes(&mut self, now: Instant) {
         let silent =
             |gauges: &mut Gauges| now - *gauges.last_report.get_or_insert(now) > self.window * 3;
         for service in self.services.values_mut() {
             for (process_key, _) in service.processes.extract_if(|_, gauges| silent(gauges)) {
-                self.homes.remove(&process_key);
+                self.service_keys.remove(&process_key);
             }
         }
         self.services.retain(|_, it| !it.processes.is_empty() || now - it.last_event < LINGER);

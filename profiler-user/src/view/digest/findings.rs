@@ -25,7 +25,7 @@ impl Finding {
     }
 
     /// Whether the memory was never seen to be released, and no other finding superseded it.
-    pub fn stands(&self) -> bool {
+    pub fn is_unresolved(&self) -> bool {
         !matches!(self.reason(), Some(ClearReason::Released | ClearReason::Superseded))
     }
 }
@@ -48,7 +48,7 @@ impl Findings {
             }
             self.unlisted += 1;
             // Evict a resolved finding, so that an unresolved one is not lost from the verdict.
-            let spent = self.leaks.iter().find(|(_, finding)| !finding.stands());
+            let spent = self.leaks.iter().find(|(_, finding)| !finding.is_unresolved());
             let Some(spent) = spent.map(|(key, _)| key.clone()) else { return };
             self.leaks.remove(&spent);
         }
@@ -73,8 +73,8 @@ impl Findings {
         self.ooms.insert(place, (event.time, ProcessId::new(event, &oom.process), oom.clone()));
     }
 
-    pub fn standing(&self) -> Vec<&Finding> {
-        self.leaks().into_iter().filter(|finding| finding.stands()).collect()
+    pub fn unresolved(&self) -> Vec<&Finding> {
+        self.leaks().into_iter().filter(|finding| finding.is_unresolved()).collect()
     }
 
     /// Open leaks, then other unresolved ones, each by rate. A superseded leak is left out, since
@@ -83,7 +83,7 @@ impl Findings {
         let told = |finding: &&Finding| finding.reason() != Some(ClearReason::Superseded);
         let mut leaks: Vec<&Finding> = self.leaks.values().filter(told).collect();
         let rate = |finding: &Finding| finding.leak.growth_bytes_per_sec.unwrap_or(0.0);
-        let rank = |finding: &Finding| (finding.stands(), finding.cleared.is_none());
+        let rank = |finding: &Finding| (finding.is_unresolved(), finding.cleared.is_none());
         leaks.sort_by(|a, b| rank(b).cmp(&rank(a)).then(rate(b).total_cmp(&rate(a))));
         leaks
     }

@@ -145,7 +145,7 @@ impl Digest {
         for (event, leak) in open.into_values() {
             if leak.state == LeakState::Open
                 && self.runs.contains(&event.run)
-                && self.processes.accuse(&ProcessId::new(event, &leak.process))
+                && self.processes.mark_leaking(&ProcessId::new(event, &leak.process))
             {
                 self.findings.leak(event, leak);
             }

@@ -170,7 +170,7 @@ impl Processes {
     }
 
     /// For a leak that opened before the events that were observed.
-    pub fn accuse(&mut self, id: &ProcessId) -> bool {
+    pub fn mark_leaking(&mut self, id: &ProcessId) -> bool {
         self.histories.get_mut(id).map(|history| history.accused = true).is_some()
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::event::{Profile, ProfileSource};
-use crate::view::words::{self, inert};
+use crate::view::words::{self, escaped};
 
 /// Of each source. Samples of any other path or line are summed under one name.
 const MAX_ENTRIES: usize = 20_000;
@@ -37,10 +37,10 @@ impl Profiles {
         // useful.
         let own = words::location_index(&profile.stack, profile.location.as_deref());
         let first = own.filter(|_| profile.syscall.is_some()).unwrap_or(0);
-        let mut path = vec![inert(&profile.process.comm).into_owned()];
+        let mut path = vec![escaped(&profile.process.comm).into_owned()];
         path.extend(profile.stack[first..].iter().rev().map(words::function));
         path.extend(profile.stack.is_empty().then(|| OTHER.to_owned()));
-        path.extend(profile.syscall.iter().map(|name| inert(name).into_owned()));
+        path.extend(profile.syscall.iter().map(|name| escaped(name).into_owned()));
         let line =
             (profile.location.clone().unwrap_or_else(|| OTHER.to_owned()), profile.syscall.clone());
 

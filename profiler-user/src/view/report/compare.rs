@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::event::{Frame, Source};
 use crate::view::digest::{self, Digest, Finding, History, SiteTotal};
 use crate::view::table::{Cell, Columns, Table};
-use crate::view::{story, units, words};
+use crate::view::{overview, units, words};
 
 /// What the two recordings have under one key.
 struct Pair<T> {
@@ -64,7 +64,7 @@ pub fn without_clone_suffix(function: &str) -> &str {
 
 fn leak_pairs<'a>(base: &'a Digest, now: &'a Digest) -> Vec<Pair<&'a Finding>> {
     let mut pairs =
-        pair(base.findings.standing(), now.findings.standing(), |Finding { leak, .. }| {
+        pair(base.findings.unresolved(), now.findings.unresolved(), |Finding { leak, .. }| {
             let place = leak.location.as_ref().unwrap_or(&leak.process.comm);
             (words::kind(leak.kind), identity(leak.stack.as_deref().unwrap_or_default(), place))
         });
@@ -73,7 +73,7 @@ fn leak_pairs<'a>(base: &'a Digest, now: &'a Digest) -> Vec<Pair<&'a Finding>> {
 }
 
 /// A recording shorter than its window shows no leak whether or not there is one.
-fn fate(pair: &Pair<&Finding>, base: &Digest, now: &Digest) -> &'static str {
+fn leak_change(pair: &Pair<&Finding>, base: &Digest, now: &Digest) -> &'static str {
     match (pair.base.is_empty(), pair.now.is_empty()) {
         (false, false) => "remains",
         (true, _) if base.judged => "new",
@@ -84,7 +84,8 @@ fn fate(pair: &Pair<&Finding>, base: &Digest, now: &Digest) -> &'static str {
 
 pub fn headline(base: &Digest, now: &Digest) -> String {
     let pairs = leak_pairs(base, now);
-    let count = |wanted| pairs.iter().filter(|pair| fate(pair, base, now) == wanted).count() as u64;
+    let count =
+        |wanted| pairs.iter().filter(|pair| leak_change(pair, base, now) == wanted).count() as u64;
     let against = match (base.judged, now.judged) {
         (false, _) => "The base is too short to have shown a leak.".into(),
         (_, false) => format!("The base has {}.", units::counted(pairs.len() as u64, "leak")),
@@ -94,13 +95,13 @@ pub fn headline(base: &Digest, now: &Digest) -> String {
             format!("Against the base: {new} new, {gone} gone, {kept} in both.")
         }
     };
-    format!("{} {against}", story::headline(now))
+    format!("{} {against}", overview::headline(now))
 }
 
 pub fn leaks(base: &Digest, now: &Digest, limit: usize) -> Table {
     let rate = |finding: &&Finding| finding.leak.growth_bytes_per_sec;
     Columns::<Pair<&Finding>>::new()
-        .add("change", "change", |p| Cell::text(fate(p, base, now)))
+        .add("change", "change", |p| Cell::text(leak_change(p, base, now)))
         .add("comm", "process", |p| Cell::text(&p.latest().leak.process.comm))
         .add("kind", "kind", |p| Cell::text(words::kind(p.latest().leak.kind)))
         .add("base_growth_bytes_per_sec", "base growth", |p| growth(&p.base, rate))

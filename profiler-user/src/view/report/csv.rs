@@ -82,7 +82,9 @@ fn record<W: Write>(
 fn field(cell: &Cell) -> String {
     match cell {
         Cell::Null => String::new(),
-        Cell::Text(_) | Cell::Stack(_) | Cell::Lines(_) | Cell::Trend(_) => defused(cell.shown()),
+        Cell::Text(_) | Cell::Stack(_) | Cell::Lines(_) | Cell::Trend(_) => {
+            escape_formula(cell.shown())
+        }
         Cell::Flag(flag) => flag.to_string(),
         Cell::Time(time) => time.to_string(),
         Cell::Id(n) | Cell::CountChange(n) | Cell::ByteChange(n) => n.to_string(),
@@ -98,7 +100,7 @@ fn field(cell: &Cell) -> String {
 
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. Where
 /// its locale splits fields at semicolons, a cell can also start after one.
-fn defused(text: String) -> String {
+fn escape_formula(text: String) -> String {
     let defuse = |piece: &str| {
         let formula = piece.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
         format!("{}{piece}", if formula { "'" } else { "" })

@@ -11,7 +11,7 @@ use super::{Report, compare, profile};
 use crate::event::{ProfileSource, Source};
 use crate::model::failure::Failure;
 use crate::view::digest::{self, Digest, SiteTotal};
-use crate::view::words::{self, inert};
+use crate::view::words::{self, escaped};
 
 /// Bytes by path: the program, then its functions from the outermost in.
 pub type Folded = BTreeMap<Vec<String>, u64>;
@@ -20,7 +20,7 @@ pub fn fold(digest: &Digest, source: Option<Source>) -> Folded {
     let mut folded = Folded::new();
     for (_, history) in digest.processes.ranked() {
         for site in history.sites.of(source) {
-            let path = [inert(&history.process.comm).into()].into_iter().chain(functions(site));
+            let path = [escaped(&history.process.comm).into()].into_iter().chain(functions(site));
             digest::add(folded.entry(path.collect()).or_default(), site.live_bytes);
         }
     }
@@ -33,7 +33,7 @@ fn functions(site: &SiteTotal) -> Vec<String> {
             let cut = stack.truncated.then(|| "[truncated]".into());
             cut.into_iter().chain(stack.frames.iter().rev().map(words::function)).collect()
         }
-        None => vec![inert(site.location()).into()],
+        None => vec![escaped(site.location()).into()],
     }
 }
 

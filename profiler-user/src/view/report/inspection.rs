@@ -6,8 +6,8 @@ use std::fmt;
 use crate::event::{Census, Held, Holder, HolderKind};
 use crate::view::digest::Digest;
 use crate::view::table::{Cell, Columns, Table};
-use crate::view::words::{self, inert};
-use crate::view::{plain, story, tables, units};
+use crate::view::words::{self, escaped};
+use crate::view::{overview, plain, tables, units};
 
 pub const CENSUS_TITLE: &str = "Types, by growth (estimated)";
 pub const HOLDERS_TITLE: &str = "Holders (estimated)";
@@ -34,7 +34,7 @@ impl fmt::Display for Inspected<'_> {
         }
         plain::table(f, CENSUS_TITLE, &census(digest, rows))?;
         write_holders(f, digest, usize::MAX)?;
-        plain::caveats(f, &story::caveats(digest))
+        plain::caveats(f, &overview::caveats(digest))
     }
 }
 
@@ -124,7 +124,7 @@ pub fn write_holders(out: &mut impl fmt::Write, digest: &Digest, limit: usize) -
             out,
             "  {}{} {verb} {}",
             whose.unwrap_or_default(),
-            inert(held_thing(holder)),
+            escaped(held_thing(holder)),
             units::bytes(holder.live_bytes)
         )?;
         for (held, bytes) in shares(holder) {
@@ -132,7 +132,7 @@ pub fn write_holders(out: &mut impl fmt::Write, digest: &Digest, limit: usize) -
             writeln!(
                 out,
                 "    {share:>6}  {}",
-                inert(&held.map_or_else(
+                escaped(&held.map_or_else(
                     || "unreachable: lost, or awaiting collection".to_owned(),
                     sentence
                 ))

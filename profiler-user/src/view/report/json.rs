@@ -78,7 +78,7 @@ pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
     };
     let json = serde_json::to_string_pretty(&document)?;
     // JSON escapes only the first 32 controls, and a terminal obeys more.
-    Ok(writeln!(out, "{}", escape(&json, |c| c != '\n' && words::is_active(c)))?)
+    Ok(writeln!(out, "{}", escape(&json, |c| c != '\n' && words::needs_escape(c)))?)
 }
 
 /// The same JSON, with some characters that occur only inside its strings written as `\u` escapes.

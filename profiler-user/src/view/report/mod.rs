@@ -22,7 +22,7 @@ pub use self::csv::SampleWriter;
 pub use self::inspection::Inspected;
 use super::digest::{Digest, Samples, SiteTotal};
 use super::table::Table;
-use super::{story, tables, units};
+use super::{overview, tables, units};
 use crate::event::{ProfileSource, Source};
 use crate::model::failure::Failure;
 
@@ -151,7 +151,7 @@ impl Report<'_> {
     fn headline(&self) -> String {
         match self.base {
             Some(base) => compare::headline(base, self.digest),
-            None => story::headline(self.digest),
+            None => overview::headline(self.digest),
         }
     }
 
@@ -162,9 +162,9 @@ impl Report<'_> {
     }
 
     fn caveats(&self) -> Vec<String> {
-        let base = self.base.into_iter().flat_map(story::caveats);
+        let base = self.base.into_iter().flat_map(overview::caveats);
         let base = base.map(|caveat| format!("In the base: {caveat}"));
-        story::caveats(self.digest).into_iter().chain(base).collect()
+        overview::caveats(self.digest).into_iter().chain(base).collect()
     }
 
     /// The view's tables, each with at most `--top` rows, or else `default_rows`.
@@ -183,7 +183,7 @@ impl Report<'_> {
             add(View::Sites, "sites", self.sites_title(), &sites);
             add(View::Syscalls, "syscalls", "Syscalls", &|| compare::syscalls(base, digest, rows));
         } else {
-            let syscalls = format!("Syscalls: {}", story::call_totals(digest));
+            let syscalls = format!("Syscalls: {}", overview::call_totals(digest));
             add(View::Leaks, "leaks", "Leaks", &|| tables::leaks(digest, rows));
             add(View::Leaks, "ooms", "OOM kills", &|| tables::ooms(digest, rows));
             add(View::Memory, "processes", "Memory", &|| tables::processes(digest, rows));
@@ -214,7 +214,7 @@ impl Report<'_> {
 }
 
 fn scope(digest: &Digest) -> String {
-    let hosts = story::hosts(digest);
+    let hosts = overview::hosts(digest);
     let runs = (digest.runs.len() > 1).then(|| format!(" in {} runs", digest.runs.len()));
     let period = digest.period.map(|period| format!(", {}", units::period(period.from, period.to)));
     let processes = units::counted(digest.processes.count(), "process");

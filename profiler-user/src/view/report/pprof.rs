@@ -10,7 +10,7 @@ use prost::Message;
 use super::{Report, flame};
 use crate::event::{Frame, Process};
 use crate::view::digest::SiteTotal;
-use crate::view::words::{self, inert};
+use crate::view::words::{self, escaped};
 
 /// The one mapping says that names are complete, so that pprof looks for no binary.
 const MAPPING_ID: u64 = 1;
@@ -88,7 +88,7 @@ impl Builder {
     fn string(&mut self, text: &str) -> i64 {
         let table = &mut self.profile.string_table;
         *self.strings.entry(text.into()).or_insert_with(|| {
-            table.push(inert(text).into());
+            table.push(escaped(text).into());
             table.len() as i64 - 1
         })
     }

@@ -7,7 +7,7 @@ use crate::view::digest::{Digest, RouteTotal};
 use crate::view::table::{Cell, Columns, Table};
 use crate::view::tables::host_title;
 use crate::view::units;
-use crate::view::words::inert;
+use crate::view::words::escaped;
 
 fn cpu_ns(cost: &Cost) -> Option<u64> {
     Some(cost.cpu_user_ns?.saturating_add(cost.cpu_system_ns?))
@@ -152,5 +152,5 @@ fn details(request: &Request) -> Vec<String> {
             lines.push("its thread had other requests in hand, so its cost is not known".to_owned())
         }
     }
-    lines.iter().map(|line| inert(line).into_owned()).collect()
+    lines.iter().map(|line| escaped(line).into_owned()).collect()
 }

@@ -15,8 +15,8 @@ use super::theme::Theme;
 use crate::event::Source;
 use crate::view::digest::{History, Point, SiteTotal};
 use crate::view::units::{self, or_unknown};
-use crate::view::words::{self, inert};
-use crate::view::{story, text};
+use crate::view::words::{self, escaped};
+use crate::view::{overview, text};
 
 const SYSCALLS_WIDTH: u16 = 38;
 
@@ -38,7 +38,7 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, opened: &mut Opened, t
     let widths = [Constraint::Fill(1), Constraint::Length(SYSCALLS_WIDTH)];
     let [left, right] = Layout::horizontal(widths).spacing(1).areas(bottom);
 
-    let who = story::who(&board.digest, &opened.id, &history.process);
+    let who = overview::who(&board.digest, &opened.id, &history.process);
     frame.render_widget(heading(who, history), top);
     curve(frame, chart, history, theme);
     let calls = syscalls(board, opened, history);
@@ -72,7 +72,7 @@ fn heading(who: String, history: &History) -> Line<'static> {
         Some(history.exit.as_ref().map_or(words::verdict(history.verdict()).into(), words::ending)),
         memory.and_then(|memory| memory.threads).map(|count| units::counted(count, "thread")),
         memory.and_then(|memory| memory.open_fds).map(|count| units::counted(count, "open file")),
-        history.process.cgroup.as_ref().map(|cgroup| inert(cgroup).into()),
+        history.process.cgroup.as_ref().map(|cgroup| escaped(cgroup).into()),
     ];
     let facts = facts.into_iter().flatten().map(|fact| Span::raw(format!("  {fact}")));
     [Span::styled(who, Theme::BOLD)].into_iter().chain(facts).collect()
@@ -143,7 +143,7 @@ fn site_table(sites: &[SiteTotal]) -> Table<'static> {
     }
     let row = |site: &SiteTotal| {
         [
-            inert(site.location()).into(),
+            escaped(site.location()).into(),
             words::source(site.source).into(),
             text::estimate(site.live_bytes, Some(site.estimated)),
             units::count(site.live_count),
@@ -185,7 +185,7 @@ fn syscalls(board: &Board, opened: &Opened, history: &History) -> Table<'static>
     calls.sort_by_key(|(_, total, (rate, _))| Reverse((*rate as u64, total.count)));
     let rows = calls.into_iter().map(|(name, total, (calls, errors))| {
         let p99 = or_unknown(total.percentile(0.99), units::latency);
-        [inert(name).into(), units::short_rate(calls), units::short_rate(errors), p99]
+        [escaped(name).into(), units::short_rate(calls), units::short_rate(errors), p99]
     });
     table(
         [("NAME", None), ("CALLS/s", Some(7)), ("ERR/s", Some(5)), ("P99", Some(8))],

@@ -138,9 +138,9 @@ impl Replay {
     }
 }
 
-type Filling = (Arc<Mutex<Board>>, Option<Receiver<Result<Tally>>>);
+type Loading = (Arc<Mutex<Board>>, Option<Receiver<Result<Tally>>>);
 
-fn read(inputs: Vec<Input>, until: Option<Timestamp>) -> Filling {
+fn read(inputs: Vec<Input>, until: Option<Timestamp>) -> Loading {
     let selection = Selection { until, ..Selection::default() };
     spawn(false, move |board| {
         recording::read(&inputs, &selection, &ProgressBar::hidden(), |event| {
@@ -152,7 +152,7 @@ fn read(inputs: Vec<Input>, until: Option<Timestamp>) -> Filling {
 fn spawn(
     live: bool,
     fill: impl FnOnce(Weak<Mutex<Board>>) -> Result<Tally> + Send + 'static,
-) -> Filling {
+) -> Loading {
     let board = Arc::new(Mutex::new(Board::new(live)));
     let ((sender, outcome), weak) = (mpsc::channel(), Arc::downgrade(&board));
     thread::spawn(move || sender.send(fill(weak)).is_ok());

@@ -7,13 +7,13 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Table, TableState};
 
 use super::board::Board;
-use super::rows::{self, Field, Row, Standing};
+use super::rows::{self, Field, Row, Status};
 use super::state::State;
 use super::theme::Theme;
 use crate::view::digest;
 use crate::view::digest::Curve;
 use crate::view::units::{self, or_unknown};
-use crate::view::words::inert;
+use crate::view::words::escaped;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Column {
@@ -88,7 +88,7 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, state: &mut State, the
             let cells = columns
                 .iter()
                 .map(|&(column, _, width)| aligned(column, cell(row, column, width, board, theme)));
-            widgets::Row::new(cells).style(if row.standing == Standing::Ended {
+            widgets::Row::new(cells).style(if row.status == Status::Ended {
                 Theme::SOFT
             } else {
                 Style::new()
@@ -123,18 +123,18 @@ fn aligned(column: Column, line: Line) -> Line {
 }
 
 fn cell(row: &Row, column: Column, width: u16, board: &Board, theme: Theme) -> Line<'static> {
-    let (word, style) = match row.standing {
-        Standing::Killed => ("OOM", theme.grave()),
-        Standing::Leak => ("LEAK", theme.grave()),
-        Standing::Growing => ("growing", theme.warning()),
-        Standing::Shrinking => ("shrinking", theme.accent()),
-        Standing::Stable => ("stable", theme.good()),
-        Standing::Unknown => ("unknown", Style::new()),
-        Standing::Ended => ("ended", Style::new()),
+    let (word, style) = match row.status {
+        Status::Killed => ("OOM", theme.severe()),
+        Status::Leak => ("LEAK", theme.severe()),
+        Status::Growing => ("growing", theme.warning()),
+        Status::Shrinking => ("shrinking", theme.accent()),
+        Status::Stable => ("stable", theme.good()),
+        Status::Unknown => ("unknown", Style::new()),
+        Status::Ended => ("ended", Style::new()),
     };
     let field = match column {
         Column::Of(field) => field,
-        Column::Site => return Line::raw(format!(" {}", inert(fastest_site(row).unwrap_or("")))),
+        Column::Site => return Line::raw(format!(" {}", escaped(fastest_site(row).unwrap_or("")))),
         Column::Requests => {
             let count = digest::sum(row.members.iter().map(|(id, _)| board.activity(id).requests));
             return Line::raw(if count < 1000 {
@@ -146,7 +146,7 @@ fn cell(row: &Row, column: Column, width: u16, board: &Board, theme: Theme) -> L
         Column::LastRequest => {
             let last =
                 row.members.iter().find_map(|(id, _)| board.activity(id).last_request.as_deref());
-            return Line::raw(inert(last.unwrap_or_default()).into_owned());
+            return Line::raw(escaped(last.unwrap_or_default()).into_owned());
         }
         Column::Trend => {
             let curves = row.members.iter().map(|(_, history)| &history.curve);
@@ -168,7 +168,7 @@ fn cell(row: &Row, column: Column, width: u16, board: &Board, theme: Theme) -> L
 fn fastest_site<'a>(row: &Row<'a>) -> Option<&'a str> {
     let sites = row.members.iter().flat_map(|(_, history)| history.sites.of(None));
     let rates = sites.filter_map(|site| Some((site.growth_bytes_per_sec? as i64, site.location())));
-    rates.max().filter(|_| row.standing >= Standing::Growing).map(|(_, location)| location)
+    rates.max().filter(|_| row.status >= Status::Growing).map(|(_, location)| location)
 }
 
 /// Keeps the end of a path and the start of a name, since those parts identify them.

@@ -7,7 +7,7 @@ use super::board::Board;
 use super::state::State;
 use crate::event::{Memory, Verdict};
 use crate::view::digest::{History, ProcessId};
-use crate::view::words::inert;
+use crate::view::words::escaped;
 
 /// How long a process stays on a live screen after it has ended.
 const LINGER_SECONDS: f64 = 5.0;
@@ -21,7 +21,7 @@ pub enum RowId {
 
 /// In rising order of concern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum Status {
     Ended,
     Unknown,
     Stable,
@@ -49,7 +49,7 @@ pub enum Field {
 pub struct Row<'a> {
     pub id: RowId,
     pub name: String,
-    pub standing: Standing,
+    pub status: Status,
     /// One, or all of a cgroup's.
     pub members: Vec<(&'a ProcessId, &'a History)>,
 }
@@ -93,27 +93,27 @@ impl Row<'_> {
 
 pub fn rows<'a>(board: &'a Board, state: &State) -> Vec<Row<'a>> {
     let findings = &board.digest.findings;
-    let leaking: BTreeSet<&ProcessId> = findings.standing().iter().map(|f| &f.id).collect();
+    let leaking: BTreeSet<&ProcessId> = findings.unresolved().iter().map(|f| &f.id).collect();
     let killed: BTreeSet<&ProcessId> = findings.ooms.iter().map(|(_, id, _)| id).collect();
     let row = |(id, history): (&'a ProcessId, &'a History)| {
-        let standing = match history.verdict() {
-            _ if killed.contains(id) => Standing::Killed,
-            _ if leaking.contains(id) => Standing::Leak,
-            _ if history.exit.is_some() => Standing::Ended,
-            Verdict::Unknown => Standing::Unknown,
-            Verdict::Stable => Standing::Stable,
-            Verdict::Shrinking => Standing::Shrinking,
-            Verdict::Growing => Standing::Growing,
+        let status = match history.verdict() {
+            _ if killed.contains(id) => Status::Killed,
+            _ if leaking.contains(id) => Status::Leak,
+            _ if history.exit.is_some() => Status::Ended,
+            Verdict::Unknown => Status::Unknown,
+            Verdict::Stable => Status::Stable,
+            Verdict::Shrinking => Status::Shrinking,
+            Verdict::Growing => Status::Growing,
         };
         let name = placed(board, &id.host, &history.process.comm);
-        Row { id: RowId::Process(id.clone()), name, standing, members: vec![(id, history)] }
+        Row { id: RowId::Process(id.clone()), name, status, members: vec![(id, history)] }
     };
     let filter = state.filter.to_lowercase();
     let wanted = |row: &Row| {
         let (id, history) = row.members[0];
         let gone = board.seconds_since_exit(id, history).is_some_and(|past| past > LINGER_SECONDS);
         let texts = [&*row.name, &id.pid.to_string(), cgroup_of(history)].map(str::to_lowercase);
-        !(board.live && gone && row.standing == Standing::Ended)
+        !(board.live && gone && row.status == Status::Ended)
             && state.within.as_ref().is_none_or(|cgroup| *cgroup == cgroup_id(id, history))
             && texts.iter().any(|text| text.contains(&filter))
     };
@@ -126,8 +126,8 @@ pub fn rows<'a>(board: &'a Board, state: &State) -> Vec<Row<'a>> {
 
 fn placed(board: &Board, host: &str, name: &str) -> String {
     match board.digest.hosts.len() {
-        ..=1 => inert(name).into(),
-        _ => format!("{}@{}", inert(name), inert(host)),
+        ..=1 => escaped(name).into(),
+        _ => format!("{}@{}", escaped(name), escaped(host)),
     }
 }
 
@@ -141,13 +141,13 @@ fn cgroup_id(id: &ProcessId, history: &History) -> RowId {
 
 fn by_cgroup<'a>(board: &Board, processes: Vec<Row<'a>>) -> Vec<Row<'a>> {
     let mut groups: BTreeMap<RowId, Row> = BTreeMap::new();
-    for Row { standing, members, .. } in processes {
+    for Row { status, members, .. } in processes {
         let (process, history) = members[0];
         let group = groups.entry(cgroup_id(process, history)).or_insert_with_key(|id| {
             let name = placed(board, &process.host, cgroup_of(history));
-            Row { id: id.clone(), name, standing, members: Vec::new() }
+            Row { id: id.clone(), name, status, members: Vec::new() }
         });
-        group.standing = group.standing.max(standing);
+        group.status = group.status.max(status);
         group.members.extend(members);
     }
     // A process that has ended holds no memory, so it counts only if all members have ended.
@@ -162,7 +162,7 @@ fn by_cgroup<'a>(board: &Board, processes: Vec<Row<'a>>) -> Vec<Row<'a>> {
 fn sorted<'a>(rows: Vec<Row<'a>>, board: &Board, state: &State) -> Vec<Row<'a>> {
     let figures = |row: &Row| {
         // The growth of a stable process is noise, and would shuffle the rows.
-        let tie = if row.standing == Standing::Stable { Field::Resident } else { Field::Growth };
+        let tie = if row.status == Status::Stable { Field::Resident } else { Field::Growth };
         [state.sort, tie, Field::Resident].map(|field| row.figure(field, board).unwrap_or(f64::MIN))
     };
     let mut keyed: Vec<_> = rows.into_iter().map(|row| (figures(&row), row)).collect();
@@ -170,7 +170,7 @@ fn sorted<'a>(rows: Vec<Row<'a>>, board: &Board, state: &State) -> Vec<Row<'a>> 
         let first = match state.sort {
             Field::Name => a.name.cmp(&b.name),
             Field::Pid if !state.shows_cgroups() => figures_a[0].total_cmp(&figures_b[0]),
-            Field::Verdict => b.standing.cmp(&a.standing),
+            Field::Verdict => b.status.cmp(&a.status),
             _ => Ordering::Equal,
         };
         figures_b.iter().zip(figures_a).fold(first, |order, (b, a)| order.then(b.total_cmp(a)))

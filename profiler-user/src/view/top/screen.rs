@@ -12,8 +12,8 @@ use super::state::State;
 use super::theme::Theme;
 use super::{detail, list};
 use crate::view::digest::ProcessId;
-use crate::view::words::inert;
-use crate::view::{story, units};
+use crate::view::words::escaped;
+use crate::view::{overview, units};
 
 const FINDINGS_SHOWN: usize = 3;
 
@@ -37,7 +37,7 @@ A verdict needs one whole window.
 pub fn draw(frame: &mut Frame, board: &Board, state: &mut State, progress: Progress, theme: Theme) {
     let opened = state.opened.as_ref().map(|opened| &opened.id);
     let findings = findings(board, opened, theme);
-    let caveats = story::caveats(&board.digest);
+    let caveats = overview::caveats(&board.digest);
     let rows = |count: usize| Constraint::Length(count as u16);
     let heights =
         [rows(1), rows(findings.len()), Constraint::Fill(1), rows(caveats.len().min(1)), rows(1)];
@@ -63,7 +63,7 @@ pub fn draw(frame: &mut Frame, board: &Board, state: &mut State, progress: Progr
 fn title(frame: &mut Frame, area: Rect, board: &Board, progress: Progress, theme: Theme) {
     let digest = &board.digest;
     let window = digest.window_seconds().map(|window| format!("  window {}", units::span(window)));
-    let place = format!("  {}{}", story::hosts(digest), window.unwrap_or_default());
+    let place = format!("  {}{}", overview::hosts(digest), window.unwrap_or_default());
     frame.render_widget(Line::from(vec![Span::styled("memtide", Theme::BOLD), place.into()]), area);
 
     let time = digest.period.map(|period| units::local(period.to, " %F %T  ")).unwrap_or_default();
@@ -79,9 +79,9 @@ fn title(frame: &mut Frame, area: Rect, board: &Board, progress: Progress, theme
 
 /// Those of one process, or of all.
 fn findings(board: &Board, only: Option<&ProcessId>, theme: Theme) -> Vec<Line<'static>> {
-    let findings = story::findings(&board.digest, only);
-    let line = |finding: &story::Paragraph| {
-        let style = if finding.grave { theme.grave() } else { theme.warning() };
+    let findings = overview::findings(&board.digest, only);
+    let line = |finding: &overview::Paragraph| {
+        let style = if finding.severe { theme.severe() } else { theme.warning() };
         let label = Span::styled(format!(" {} ", finding.label), style.patch(Theme::SELECTED));
         Line::from(vec![label, Span::styled(format!(" {}", finding.title), style)])
     };
@@ -94,7 +94,7 @@ fn findings(board: &Board, only: Option<&ProcessId>, theme: Theme) -> Vec<Line<'
 
 fn keys(state: &State, progress: Progress, theme: Theme) -> Line<'static> {
     if state.typing {
-        return Line::from(format!("filter: {}█", inert(&state.filter)));
+        return Line::from(format!("filter: {}█", escaped(&state.filter)));
     }
     let mut keys = match state.opened {
         Some(_) => vec![("Esc", "back"), ("Tab", "pane"), ("↑↓", "move")],
@@ -108,10 +108,11 @@ fn keys(state: &State, progress: Progress, theme: Theme) -> Line<'static> {
     keys.extend([("?", "help"), ("q", "quit")]);
 
     let within = state.within.iter().filter_map(|row| match row {
-        RowId::Cgroup(_, path) => Some(format!("in {}  ", inert(path))),
+        RowId::Cgroup(_, path) => Some(format!("in {}  ", escaped(path))),
         RowId::Process(_) => None,
     });
-    let filter = (!state.filter.is_empty()).then(|| format!("filter: {}  ", inert(&state.filter)));
+    let filter =
+        (!state.filter.is_empty()).then(|| format!("filter: {}  ", escaped(&state.filter)));
     let narrowed = within.chain(filter).filter(|_| state.opened.is_none());
     let narrowed = narrowed.map(|text| Span::styled(text, theme.warning()));
     let spans = |(key, verb)| [Span::styled(key, theme.accent()), format!(" {verb}  ").into()];

@@ -16,7 +16,7 @@ impl Theme {
         Self { colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) }
     }
 
-    pub fn grave(self) -> Style {
+    pub fn severe(self) -> Style {
         self.tint(Color::Red).patch(Self::BOLD)
     }
 

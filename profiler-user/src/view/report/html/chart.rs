@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use crate::view::digest::{Digest, History, Point, ProcessId};
-use crate::view::{story, units, words};
+use crate::view::{overview, units, words};
 
 #[derive(Serialize)]
 pub struct Chart {
@@ -59,7 +59,7 @@ impl Chart {
         ];
         let zone = TimeZone::system();
         Some(Self {
-            title: story::who(digest, id, &history.process),
+            title: overview::who(digest, id, &history.process),
             note: note.into_iter().flatten().collect::<Vec<String>>().join(", "),
             times: points.iter().map(|point| point.time.as_millisecond()).collect(),
             offsets: points.iter().map(|point| zone.to_offset(point.time).seconds()).collect(),

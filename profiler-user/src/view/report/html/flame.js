@@ -54,14 +54,14 @@ function flameCard(flame) {
   function place(branch, left, width) {
     const share = ((100 * branch.bytes) / root.bytes).toFixed(1);
     const size = flame.counts_bytes ? `${formatBytes(branch.bytes)}, ` : "";
-    const account = `${size}${share}%: ${branch.name}`;
+    const description = `${size}${share}%: ${branch.name}`;
     const style = `left:${left}%;width:${width}%;top:${branch.depth * ROW_PIXELS}px;--hue:${hueOf(branch.name)}`;
-    const frame = element("button", { style, title: account }, branch.name);
+    const frame = element("button", { style, title: description }, branch.name);
     const wanted = search.value.toLowerCase();
     frame.classList.toggle("blamed", flame.blamed.includes(branch.name));
     frame.classList.toggle("found", wanted !== "" && branch.name.toLowerCase().includes(wanted));
     frame.classList.toggle("above", branch.depth < zoomed.depth);
-    frame.onpointerenter = frame.onfocus = () => (status.textContent = account);
+    frame.onpointerenter = frame.onfocus = () => (status.textContent = description);
     frame.onclick = () => {
       zoomed = branch;
       draw().focus({ preventScroll: true });

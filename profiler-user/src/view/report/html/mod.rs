@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::{Report, Section, View, flame, json, profile};
 use crate::view::digest;
-use crate::view::story::{self, Paragraph};
+use crate::view::overview::{self, Paragraph};
 use crate::view::table::Cell;
 use crate::view::words;
 use chart::Chart;
@@ -75,7 +75,7 @@ struct Row {
 pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
     let digest = report.digest;
     let mut findings =
-        if report.shows(View::Leaks) { story::findings(digest, None) } else { Vec::new() };
+        if report.shows(View::Leaks) { overview::findings(digest, None) } else { Vec::new() };
     let mut caveats = report.caveats();
     if findings.len() > MAX_FINDINGS {
         caveats.push(format!("the page shows {MAX_FINDINGS} of {} findings", findings.len()));
@@ -96,7 +96,7 @@ pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
         flame: Flame::of(report),
         tables: sections.filter(|section| !section.table.rows.is_empty()).map(Grid::of).collect(),
     };
-    let data = json::escape(&serde_json::to_string(&page)?, |c| c == '<' || words::is_active(c));
+    let data = json::escape(&serde_json::to_string(&page)?, |c| c == '<' || words::needs_escape(c));
     Ok(write!(
         out,
         include_str!("page.html"),
@@ -118,7 +118,7 @@ impl Flame {
             let rest = digest::sum(stacks.drain(MAX_FLAME_STACKS..).map(|(_, bytes)| bytes));
             stacks.push((vec!["[smaller stacks]".into()], rest));
         }
-        let blamed = report.digest.findings.standing().into_iter().filter_map(|finding| {
+        let blamed = report.digest.findings.unresolved().into_iter().filter_map(|finding| {
             let frames = finding.leak.stack.as_deref()?;
             Some(words::function(
                 &frames[words::location_index(frames, finding.leak.location.as_deref())?],

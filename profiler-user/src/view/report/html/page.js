@@ -1,16 +1,16 @@
 /* global element, chartCard, flameCard, tableCard */
 
 /**
- * @typedef {{label: string, grave: boolean, title: string, sentences: string[],
+ * @typedef {{label: string, severe: boolean, title: string, sentences: string[],
  *   evidence: string[]}} Finding
  * @typedef {{headline: string, scope: string[], findings: Finding[], caveats: string[],
  *   charts: Chart[], flame: Flame, tables: Grid[]}} Page
  */
 
 /** @param {Finding} finding */
-function findingCard({ label, grave, title, sentences, evidence }) {
+function findingCard({ label, severe, title, sentences, evidence }) {
   const lines = evidence.map((line) => element(line.startsWith("→") ? "b" : "span", {}, `${line}\n`));
-  return element("div", { class: `card finding${grave ? " grave" : ""}` },
+  return element("div", { class: `card finding${severe ? " severe" : ""}` },
     element("h3", {}, element("span", { class: "label" }, label), title),
     ...sentences.map((sentence) => element("p", {}, sentence)),
     lines.length > 0 ? element("pre", {}, ...lines) : "");

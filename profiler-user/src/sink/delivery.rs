@@ -44,9 +44,9 @@ pub struct Gone;
 struct State {
     queue: Queue,
     /// Lines that the thread has taken and not yet delivered.
-    in_hand: usize,
+    in_flight: usize,
     /// Why lines do not get through.
-    trouble: Option<String>,
+    problem: Option<String>,
     reopen: bool,
     replacement: Option<Connect>,
     closing: Option<Closing>,
@@ -84,9 +84,9 @@ impl Shared {
 }
 
 /// The daemon's handle to the thread. Only `join` blocks.
-pub struct Courier(Arc<Shared>);
+pub struct Delivery(Arc<Shared>);
 
-impl Courier {
+impl Delivery {
     pub fn start(
         connect: Connect,
         connection: Option<Box<dyn Connection>>,
@@ -113,13 +113,13 @@ impl Courier {
         }
         let dropped = state.queue.push(json, rank, limit_bytes);
         if dropped > 0 {
-            state.trouble.get_or_insert_with(|| "it takes events too slowly".into());
+            state.problem.get_or_insert_with(|| "it takes events too slowly".into());
         }
         dropped
     }
 
-    pub fn trouble(&self) -> Option<String> {
-        self.0.lock().trouble.clone()
+    pub fn problem(&self) -> Option<String> {
+        self.0.lock().problem.clone()
     }
 
     /// Reconnects at the end of the current line, with `replacement` if one is given.
@@ -146,13 +146,13 @@ impl Courier {
             let left = self.0.lock().time_left().unwrap_or_default();
             let state = self.0.wait(left, |state| state.ended);
             if state.ended || left.is_zero() {
-                return (state.queue.len() + state.in_hand) as u64;
+                return (state.queue.len() + state.in_flight) as u64;
             }
         }
     }
 }
 
-impl Drop for Courier {
+impl Drop for Delivery {
     fn drop(&mut self) {
         self.close(Duration::ZERO, Duration::ZERO);
     }
@@ -176,7 +176,7 @@ impl Worker {
     fn run(&mut self) -> Result<(), Gone> {
         let mut retry = FIRST_RETRY;
         loop {
-            let (closing, done) = self.next_orders();
+            let (closing, done) = self.wait_for_work();
             if done {
                 return Ok(());
             }
@@ -188,7 +188,7 @@ impl Worker {
                     let was_open = self.connection.take().is_some();
                     // One closed connection is routine, so report only if the next try fails too.
                     if !was_open || retry > FIRST_RETRY {
-                        self.shared.lock().trouble = Some(format!("{error:#}"));
+                        self.shared.lock().problem = Some(format!("{error:#}"));
                     }
                     if closing && !was_open {
                         return Ok(());
@@ -206,7 +206,7 @@ impl Worker {
     }
 
     /// Waits for something to do. Says whether the delivery is closing, and whether it is done.
-    fn next_orders(&mut self) -> (bool, bool) {
+    fn wait_for_work(&mut self) -> (bool, bool) {
         let busy = !self.batch.is_empty() || self.connection.is_none();
         let mut state = self.shared.wait(IDLE_CHECK, |state| {
             busy || !state.queue.is_empty() || state.reopen || state.closing.is_some()
@@ -236,7 +236,7 @@ impl Worker {
         let mut state = self.shared.lock();
         let room = BATCH_LINES - self.batch.len();
         self.batch.extend(std::iter::from_fn(|| state.queue.pop()).take(room));
-        state.in_hand = self.batch.len();
+        state.in_flight = self.batch.len();
         drop(state);
         if self.batch.is_empty() {
             return connection.idle().map(|()| 0);
@@ -245,9 +245,9 @@ impl Worker {
         let delivered = connection.deliver(&self.batch)?;
         self.batch.drain(..delivered);
         let mut state = self.shared.lock();
-        state.in_hand = self.batch.len();
+        state.in_flight = self.batch.len();
         if delivered > 0 && state.queue.is_empty() {
-            state.trouble = None;
+            state.problem = None;
         }
         if let Some(closing) = state.closing.as_mut().filter(|_| delivered > 0) {
             closing.deadline = closing.deadline.max(Instant::now() + closing.extension);

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::digest::{self, Digest, Finding, ProcessId, SiteTotal};
-use super::words::{self, inert};
+use super::words::{self, escaped};
 use super::{text, units};
 use crate::event::{Oom, Process, Source, Verdict};
 
@@ -18,7 +18,7 @@ const FRAMES_SHOWN: usize = 8;
 pub struct Paragraph {
     /// Such as `LEAK` or `OOM`.
     pub label: &'static str,
-    pub grave: bool,
+    pub severe: bool,
     pub title: String,
     pub sentences: Vec<String>,
     /// A stack, or a list of sites.
@@ -28,9 +28,9 @@ pub struct Paragraph {
 /// The answer to "is it leaking?".
 pub fn headline(digest: &Digest) -> String {
     let leaks = digest.findings.leaks();
-    let standing = digest.findings.standing();
-    let leakers = standing.iter().map(|finding| &finding.id).collect::<BTreeSet<_>>().len();
-    let found = units::counted(grouped(standing).len() as u64, "leak");
+    let unresolved = digest.findings.unresolved();
+    let leakers = unresolved.iter().map(|finding| &finding.id).collect::<BTreeSet<_>>().len();
+    let found = units::counted(grouped(unresolved).len() as u64, "leak");
     let ranked = digest.processes.ranked();
     let growing = ranked.iter().find(|(_, history)| history.verdict() == Verdict::Growing);
     let verdict = match growing {
@@ -64,7 +64,7 @@ pub fn headline(digest: &Digest) -> String {
 /// The host's name, or how many there are.
 pub fn hosts(digest: &Digest) -> String {
     match digest.hosts.first() {
-        Some(host) if digest.hosts.len() == 1 => inert(host).into(),
+        Some(host) if digest.hosts.len() == 1 => escaped(host).into(),
         _ => units::counted(digest.hosts.len() as u64, "host"),
     }
 }
@@ -72,7 +72,7 @@ pub fn hosts(digest: &Digest) -> String {
 pub fn who(digest: &Digest, id: &ProcessId, process: &Process) -> String {
     match digest.hosts.len() {
         ..=1 => words::process(process),
-        _ => format!("{} on {}", words::process(process), inert(&id.host)),
+        _ => format!("{} on {}", words::process(process), escaped(&id.host)),
     }
 }
 
@@ -98,7 +98,7 @@ fn grouped<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Vec<&'a F
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
     for finding in findings {
         let leak = &finding.leak;
-        let key = (finding.stands(), leak.kind, &leak.site, &leak.process.comm);
+        let key = (finding.is_unresolved(), leak.kind, &leak.site, &leak.process.comm);
         let place = *places.entry(key).or_insert(groups.len());
         groups.resize_with(places.len(), Vec::new);
         groups[place].push(finding);
@@ -109,12 +109,12 @@ fn grouped<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Vec<&'a F
 fn leak(digest: &Digest, group: &[&Finding]) -> Paragraph {
     let (finding, leak) = (group[0], &group[0].leak);
     let rate = text::leak_rate(leak).map(|rate| format!(", {rate}")).unwrap_or_default();
-    let place = leak.location.as_ref().map(|location| format!(" in {}", inert(location)));
+    let place = leak.location.as_ref().map(|location| format!(" in {}", escaped(location)));
     let opened = match finding.opened {
         Some(time) => format!("Seen at {}", when(digest, time)),
         None => "Seen earlier".into(),
     };
-    let fate = match (finding.cleared, finding.reason()) {
+    let outcome = match (finding.cleared, finding.reason()) {
         (Some((time, _)), Some(reason)) => {
             format!("At {} {}", when(digest, time), words::reason(reason).1)
         }
@@ -122,8 +122,8 @@ fn leak(digest: &Digest, group: &[&Finding]) -> Paragraph {
         (None, _) => "Still open at the end".into(),
     };
     let mut sentences = vec![
-        inert(&leak.message).into(),
-        format!("{opened}, with confidence {:.2}. {fate}.", leak.confidence),
+        escaped(&leak.message).into(),
+        format!("{opened}, with confidence {:.2}. {outcome}.", leak.confidence),
     ];
     let mut others: BTreeMap<_, _> = group.iter().map(|f| (&f.id, &f.leak.process)).collect();
     if group.len() > others.len() {
@@ -138,8 +138,8 @@ fn leak(digest: &Digest, group: &[&Finding]) -> Paragraph {
     }
     let (who, kind) = (who(digest, &finding.id, &leak.process), words::kind(leak.kind));
     Paragraph {
-        label: if finding.stands() { "LEAK" } else { "RELEASED" },
-        grave: finding.stands(),
+        label: if finding.is_unresolved() { "LEAK" } else { "RELEASED" },
+        severe: finding.is_unresolved(),
         title: format!("{who}: {kind} leak{}{rate}", place.unwrap_or_default()),
         sentences,
         evidence: text::evidence(leak, FRAMES_SHOWN),
@@ -151,7 +151,7 @@ fn kill(digest: &Digest, time: Timestamp, id: &ProcessId, oom: &Oom) -> Paragrap
     let (who, when) = (who(digest, id, &oom.process), when(digest, time));
     Paragraph {
         label: "OOM",
-        grave: true,
+        severe: true,
         title: format!("{who}: killed at {when}{}", size.unwrap_or_default()),
         sentences: Vec::new(),
         evidence: oom.sites.iter().take(FRAMES_SHOWN).map(text::suspect).collect(),
@@ -166,7 +166,7 @@ fn limits(digest: &Digest) -> impl Iterator<Item = Paragraph> {
         let (name, when) = (text::cgroup_name(cgroup), when(digest, *time));
         Some(Paragraph {
             label: "LIMIT",
-            grave: false,
+            severe: false,
             title: format!("{name}: at {when} it was {left} from its limit of {limit}"),
             sentences: Vec::new(),
             evidence: Vec::new(),
@@ -185,7 +185,7 @@ pub fn site(site: &SiteTotal) -> String {
     let pieces = words::pieces(site.source, site.live_count);
     let growth = site.growth_bytes_per_sec.filter(|growth| growth.abs() >= 1.0);
     let growth = growth.map(|growth| format!(", {}", units::byte_rate(growth))).unwrap_or_default();
-    format!("{} {verb} {size} in {pieces}{growth}", inert(site.location()))
+    format!("{} {verb} {size} in {pieces}{growth}", escaped(site.location()))
 }
 
 /// `1,204 calls, 3 failed`.
@@ -200,7 +200,7 @@ pub fn caveats(digest: &Digest) -> Vec<String> {
     let notices = digest.notices.values().map(|total| {
         let who = total.first.process.as_ref().map(|who| format!("{}: ", words::process(who)));
         let more = (total.count > 1).then(|| format!(" (and {} more like it)", total.count - 1));
-        let message = inert(&total.first.message);
+        let message = escaped(&total.first.message);
         format!("{}{message}{}", who.unwrap_or_default(), more.unwrap_or_default())
     });
     let mut caveats: Vec<String> = notices.collect();
