@@ -4,6 +4,7 @@ mod allocators;
 mod auto;
 mod bad_input;
 mod cgroups;
+mod compatibility;
 mod corpus;
 mod debug_files;
 mod guest;

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use super::*;
 
 /// The status and the body, or `None` if no one answers.
-fn request(port: u16, first_line: &str) -> Option<(u16, String)> {
+pub fn request(port: u16, first_line: &str) -> Option<(u16, String)> {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
     stream.write_all(format!("{first_line} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
     let mut answer = String::new();

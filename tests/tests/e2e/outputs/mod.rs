@@ -4,7 +4,7 @@ mod collectors;
 mod crashes;
 mod faults;
 mod files;
-mod metrics;
+pub mod metrics;
 mod reload;
 
 use std::fs;

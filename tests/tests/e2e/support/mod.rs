@@ -2,6 +2,7 @@
 
 pub mod container;
 pub mod elf;
+pub mod fields;
 
 use std::path::Path;
 use std::process::Command;
