@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::addresses::Addresses;
 use super::areas::{Areas, Bounds};
-use super::glibc;
+use super::{glibc, tcache};
 use crate::host::resident::{BLOCK_BYTES, Resident, WORD};
 use crate::model::reading::PAGE_BYTES;
 use crate::runtime::objects::{Object, Objects};
@@ -25,6 +25,7 @@ pub struct Cells {
     starts: Addresses,
     /// Ends, by start.
     large: BTreeMap<u64, u64>,
+    tcache: tcache::Keys,
 }
 
 impl Cells {
@@ -41,6 +42,7 @@ impl Cells {
             mappings: Vec::new(),
             starts: Addresses::default(),
             large: BTreeMap::new(),
+            tcache: tcache::Keys::default(),
         };
         let mut bounds = areas.bounds.clone();
         if !is_glibc {
@@ -71,6 +73,7 @@ impl Cells {
                             show,
                         )
                     });
+                    cells.tcache.learn(memory, &block);
                     cells.add(block);
                 };
                 at = if let Some(chunks) = chunks {
@@ -186,6 +189,7 @@ impl Cells {
             let after = self.mappings.partition_point(|mapping| mapping.start <= address);
             self.mappings[..after].last().filter(|mapping| mapping.contains(&address)).cloned()
         };
-        known.or_else(mapping).or_else(|| glibc::block_at(memory, address))
+        let block = known.or_else(mapping).or_else(|| glibc::block_at(memory, address));
+        block.filter(|block| !self.tcache.is_cached(memory, block))
     }
 }

@@ -12,6 +12,7 @@ mod glibc;
 mod holders;
 mod paths;
 mod queue;
+mod tcache;
 mod trace;
 
 use std::collections::HashMap;

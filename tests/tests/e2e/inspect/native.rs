@@ -80,6 +80,14 @@ fn held_and_lost_lists_are_those_that_valgrind_finds() {
 }
 
 #[test]
+fn a_freed_block_in_glibcs_cache_holds_nothing() {
+    let (_target, events) = built(&mut workload("freed_table.c"), EVERY_BLOCK);
+    assert_held_by(&events, "add_kept", "global", "kept_table");
+    let lost = site(&events, "add_lost");
+    assert_within(5.0, "what is unreachable", lost.float("unreachable_bytes"), 100.0 * 300.0);
+}
+
+#[test]
 fn a_few_samples_lead_through_the_blocks_between_them() {
     let (_target, events) = built(&mut workload("lists.c"), "--blocks 20");
     assert_held_by(&events, "add_kept", "global", "kept_entries");

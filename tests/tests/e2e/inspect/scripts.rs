@@ -181,10 +181,7 @@ fn an_unknown_version_gets_native_holders_and_a_notice() {
     let events = conclude(memtide);
     let codes: Vec<_> = events.of("notice").iter().map(|it| it.text("code").to_owned()).collect();
     assert_eq!(codes, ["unknown_interpreter", "no_census"]);
-    // With no layout, the interpreter's freed objects are read too. Their stale pointers may
-    // share the strings out among several roots, but each string must have one.
     let strings = &events.of("holder")[0];
-    let held = strings.list("holders").iter().map(|it| it.float("bytes")).sum();
-    assert_within(5.0, "held bytes", held, strings.float("live_bytes"));
+    sole_holder(strings);
     assert_within(15.0, "live bytes", strings.float("live_bytes"), 8e6);
 }
