@@ -79,21 +79,21 @@ static void fail_to_grow(void *block) {
 }
 
 /* A list through the blocks themselves. */
-static void **hoard;
+static void **retained;
 
-FRAME static void hoard_blocks(long count, long size) {
+FRAME static void retain_blocks(long count, long size) {
     while (count--) {
         void **block = made(malloc(size), size);
-        block[0] = hoard;
+        block[0] = retained;
         block[1] = (void *)size;
-        hoard = block;
+        retained = block;
     }
 }
 
-static void release_hoard(void) {
-    while (hoard) {
-        void **block = hoard;
-        hoard = block[0];
+static void release_retained(void) {
+    while (retained) {
+        void **block = retained;
+        retained = block[0];
         free(going(block, (long)block[1]));
     }
 }
@@ -111,13 +111,13 @@ int main(void) {
         if (is(order, "work")) {
             pthread_barrier_wait(&barrier);
             pthread_barrier_wait(&barrier);
-        } else if (sscanf(order, "hoard %ld of %ld", &count, &size) == 2) {
-            hoard_blocks(count, size);
+        } else if (sscanf(order, "retain %ld of %ld", &count, &size) == 2) {
+            retain_blocks(count, size);
         } else if (is(order, "fail-to-grow")) {
-            fail_to_grow(hoard);
+            fail_to_grow(retained);
         } else {
             CHECK(is(order, "release"));
-            release_hoard();
+            release_retained();
         }
         say("malloc_count=%ld malloc_bytes=%ld free_count=%ld heap_live_bytes=%ld", malloc_count,
             malloc_bytes, free_count, live_bytes);

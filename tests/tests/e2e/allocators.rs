@@ -169,7 +169,7 @@ fn assert_no_allocator(memtide: &mut Memtide, pid: u32) {
 
 #[test]
 fn go_gets_a_notice_and_keeps_its_fault_sites() {
-    let mut target = Process::ready(&mut workload("gopher.go"));
+    let mut target = Process::ready(&mut workload("goroutines.go"));
     let mut memtide = judge(&target);
     assert_no_allocator(&mut memtide, target.pid());
     target.ask("grow");

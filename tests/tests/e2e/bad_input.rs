@@ -163,7 +163,7 @@ fn doctor_passes_this_host_and_names_a_processs_allocator() {
 
 #[test]
 fn doctor_says_that_go_cannot_have_heap_probes() {
-    let target = Process::ready(&mut workload("gopher.go"));
+    let target = Process::ready(&mut workload("goroutines.go"));
     let outcome = outcome(&format!("doctor --pid {}", target.pid()));
     assert!(outcome.stdout.contains("Go"), "{outcome:?}");
 }

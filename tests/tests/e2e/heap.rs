@@ -44,12 +44,12 @@ fn counts_are_exact_with_probes_at_first_bytes() {
 fn at_the_default_sampling_100_mb_of_small_blocks_are_estimated_and_then_released() {
     let mut target = allocator_user();
     let mut memtide = watch(&target, "--interval 200ms --heap on");
-    let truth = target.ask("hoard 500000 of 200");
+    let truth = target.ask("retain 500000 of 200");
     let memory = memtide.latest("memory", target.pid());
     assert_within(15.0, "live bytes", memory.float("heap_live_bytes"), 1e8);
     assert!(memory["estimated"] == true && memory["tracked_since"].is_string(), "{memory}");
-    let site = memtide.wait_for("the hoard's site", |event| {
-        event["source"] == "malloc" && event.is_at("hoard_blocks")
+    let site = memtide.wait_for("the site of the retained blocks", |event| {
+        event["source"] == "malloc" && event.is_at("retain_blocks")
     });
     assert_within(15.0, "its live bytes", site.float("live_bytes"), 1e8);
     assert_within(15.0, "its live blocks", site.float("live_count"), 5e5);
@@ -63,7 +63,7 @@ fn at_the_default_sampling_100_mb_of_small_blocks_are_estimated_and_then_release
 fn failed_realloc_keeps_the_old_block_live() {
     let mut target = allocator_user();
     let mut memtide = watch(&target, EXACT);
-    for order in ["hoard 1 of 1000", "fail-to-grow", "release"] {
+    for order in ["retain 1 of 1000", "fail-to-grow", "release"] {
         let truth = target.ask(order)["heap_live_bytes"];
         assert_eq!(memtide.latest("memory", target.pid())["heap_live_bytes"], truth, "{order}");
     }
@@ -72,10 +72,10 @@ fn failed_realloc_keeps_the_old_block_live() {
 #[test]
 fn freeing_blocks_from_before_the_probes_takes_nothing_from_live_bytes() {
     let mut target = allocator_user();
-    target.ask("hoard 100 of 1000");
+    target.ask("retain 100 of 1000");
     let mut memtide = watch(&target, EXACT);
     target.ask("release");
-    target.ask("hoard 3 of 1000");
+    target.ask("retain 3 of 1000");
     assert_eq!(memtide.latest("memory", target.pid())["heap_live_bytes"], 3000);
     assert_eq!(memtide.stop().total("free_count"), 100);
 }
@@ -87,8 +87,8 @@ fn processes_that_share_a_library_are_counted_apart_and_a_bystander_has_no_probe
         let (mut one, mut other, bystander) = (allocator_user(), allocator_user(), puppet());
         let flags = format!("{EXACT} {kind} --pid {}", other.pid());
         let mut memtide = watch(&one, &flags);
-        assert_heap_counts_match(&mut one, &mut memtide, "hoard 300 of 100");
-        assert_heap_counts_match(&mut other, &mut memtide, "hoard 50 of 2000");
+        assert_heap_counts_match(&mut one, &mut memtide, "retain 300 of 100");
+        assert_heap_counts_match(&mut other, &mut memtide, "retain 50 of 2000");
         assert!(proc::breakpoints(one.pid()) > 0);
         assert_eq!(proc::breakpoints(bystander.pid()), 0);
     }

@@ -33,7 +33,7 @@ fn room_in_a_small_map_is_used_again() {
 fn every_block_that_did_not_fit_is_counted_in_health() {
     let mut target = Process::ready(&mut workload("heap.c"));
     let mut memtide = watch(&target, &format!("{EXACT} --max-blocks 64"));
-    target.ask("hoard 1000 of 100");
+    target.ask("retain 1000 of 100");
     let tracked = memtide.latest("memory", target.pid()).int("heap_live_bytes") / 100;
     assert!(tracked < 1000, "a thousand blocks fitted in a map of 64");
     target.ask("release");
@@ -66,7 +66,7 @@ fn samples_lost_while_memtide_is_stopped_are_reported_and_leave_no_block_behind(
     let mut target = Process::ready(&mut workload("heap.c"));
     let mut memtide = watch(&target, &format!("{JUDGE} --heap on --sample-bytes 1"));
     memtide.process.signal(Signal::STOP);
-    target.ask("hoard 200000 of 100");
+    target.ask("retain 200000 of 100");
     target.ask("release");
     memtide.process.signal(Signal::CONT);
     memtide.wait_for("a notice", |event| event["code"] == "samples_lost");

@@ -138,7 +138,7 @@ fn without_the_gate_a_leak_is_named_and_the_status_is_the_commands() {
 }
 
 #[test]
-fn the_gate_passes_a_command_that_frees_its_hoard_just_before_it_ends() {
+fn the_gate_passes_a_command_that_frees_its_blocks_just_before_it_ends() {
     let mut memtide = gate("", &workload("leak.c"));
     first_leak(&mut memtide, "heap");
     memtide.process.send("release");

@@ -7,8 +7,8 @@ use memtide_tests::*;
 
 use crate::support::*;
 
-fn acrobat(trick: &str) -> Command {
-    let mut command = workload("acrobat.c");
+fn control_flow(trick: &str) -> Command {
+    let mut command = workload("control_flow.c");
     command.arg(trick);
     command
 }
@@ -21,9 +21,9 @@ fn output_alone(command: &mut Command, rounds: usize) -> String {
 
 /// The counts show that it really was probed, and that its control flow did not break the probes.
 fn assert_unharmed(trick: &str) {
-    let expected = output_alone(&mut acrobat(trick), 1);
+    let expected = output_alone(&mut control_flow(trick), 1);
     for kind in ["perf", "multi", "session"] {
-        let mut target = Process::ready(&mut acrobat(trick));
+        let mut target = Process::ready(&mut control_flow(trick));
         let mut memtide = watch(&target, &format!("{EXACT} --experiment-uprobes {kind}"));
         let allocations = target.ask("again")["allocations"];
         assert_eq!(target.finish().stdout, expected, "with {kind}");
@@ -55,8 +55,8 @@ fn a_process_whose_main_thread_has_exited_is_unharmed() {
 
 #[test]
 fn go_is_unharmed() {
-    let expected = output_alone(&mut workload("gopher.go"), 3);
-    let mut memtide = Memtide::run("--sample-bytes 1", &workload("gopher.go"));
+    let expected = output_alone(&mut workload("goroutines.go"), 3);
+    let mut memtide = Memtide::run("--sample-bytes 1", &workload("goroutines.go"));
     (0..3).for_each(|_| memtide.process.send("again"));
     memtide.finish();
     assert_eq!(memtide.wait().stdout, expected);
@@ -65,9 +65,9 @@ fn go_is_unharmed() {
 #[test]
 fn a_target_survives_sigkill_of_memtide_in_mid_call_and_keeps_no_probe() {
     const ROUNDS: usize = 100;
-    let expected = output_alone(&mut acrobat("plain"), ROUNDS);
+    let expected = output_alone(&mut control_flow("plain"), ROUNDS);
     for kind in ["perf", "multi", "session"] {
-        let mut target = Process::ready(&mut acrobat("plain"));
+        let mut target = Process::ready(&mut control_flow("plain"));
         let mut memtide = watch(&target, &format!("{EXACT} --experiment-uprobes {kind}"));
         assert!(proc::breakpoints(target.pid()) > 0);
         (0..ROUNDS).for_each(|_| target.send("again"));
@@ -81,13 +81,13 @@ fn a_target_survives_sigkill_of_memtide_in_mid_call_and_keeps_no_probe() {
 
 #[test]
 fn a_command_survives_sigkill_of_the_memtide_that_started_it() {
-    let mut memtide = Memtide::run("--sample-bytes 1", &acrobat("plain"));
+    let mut memtide = Memtide::run("--sample-bytes 1", &control_flow("plain"));
     memtide.process.expect("ready");
     let command = proc::children(memtide.process.pid())[0];
     assert_eq!(proc::status(command, "TracerPid"), "0");
     memtide.process.signal(Signal::KILL);
     memtide.process.wait();
     memtide.process.send("again");
-    let expected = output_alone(&mut acrobat("plain"), 1);
+    let expected = output_alone(&mut control_flow("plain"), 1);
     wait_until("it has answered", || memtide.process.wait().stdout == expected);
 }

@@ -135,8 +135,9 @@ fn a_deleted_or_replaced_binary_is_probed_and_named_as_it_runs() {
 #[test]
 fn a_process_that_ends_before_any_report_still_has_its_names() {
     let mut memtide = Memtide::run("--interval 1m --window 1m", &workload("heap.c"));
-    memtide.process.send("hoard 100 of 100000");
+    memtide.process.send("retain 100 of 100000");
     let sites = memtide.finish().of("site");
-    let hoard = sites.iter().find(|site| site["source"] == "malloc" && site.is_at("hoard_blocks"));
-    assert_within(1.0, "live bytes", hoard.expect("no such site").float("live_bytes"), 1e7);
+    let retained =
+        sites.iter().find(|site| site["source"] == "malloc" && site.is_at("retain_blocks"));
+    assert_within(1.0, "live bytes", retained.expect("no such site").float("live_bytes"), 1e7);
 }

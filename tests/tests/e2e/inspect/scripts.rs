@@ -7,10 +7,10 @@ use memtide_tests::*;
 
 use super::{conclude, holder_of, inspect, sole_holder};
 
-pub fn hoard(interpreter: &Interpreter) -> Command {
+pub fn retaining_script(interpreter: &Interpreter) -> Command {
     let folder = root().join("tests/workloads/holders");
     interpreter
-        .command(&folder.join("hoard").with_extension(interpreter.language.extension()), &folder)
+        .command(&folder.join("retain").with_extension(interpreter.language.extension()), &folder)
 }
 
 /// Returns the runtime's own count of visits too.
@@ -60,12 +60,12 @@ fn containers_are_named(interpreter: &Interpreter) {
         Language::Perl => ["@kept", "%main::by_id", "$chain"],
     };
     for (way, variable) in ["list", "hash", "chain"].into_iter().zip(variables) {
-        assert_visits_are_held(hoard(interpreter), way, variable);
+        assert_visits_are_held(retaining_script(interpreter), way, variable);
     }
 }
 
 fn buffers_count_to_their_objects_and_lead_to_their_line(interpreter: &Interpreter) {
-    let (events, _) = inspected(hoard(interpreter), "strings", 400);
+    let (events, _) = inspected(retaining_script(interpreter), "strings", 400);
     let (strings, variable) = match interpreter.language {
         Language::Python => ("str", "Registry.pages"),
         Language::Ruby => ("String", "Registry"),
@@ -79,13 +79,13 @@ fn buffers_count_to_their_objects_and_lead_to_their_line(interpreter: &Interpret
     assert_within(5.0, "the growth of strings", first.float("bytes_delta"), 400.0 * 20_200.0);
     let site = holder_of(&events, |it| it["site"].is_string());
     assert!(
-        site.text("location").contains("(hoard.") && sole_holder(&site)["name"] == variable,
+        site.text("location").contains("(retain.") && sole_holder(&site)["name"] == variable,
         "{site}"
     );
 }
 
 fn assert_cycles_are_unreachable(interpreter: &Interpreter) {
-    let (events, _) = inspected(hoard(interpreter), "cycles", 10_000);
+    let (events, _) = inspected(retaining_script(interpreter), "cycles", 10_000);
     let visits = holder_of(&events, |it| it["type_name"] == "Visit");
     assert_within(
         5.0,
@@ -135,12 +135,16 @@ interpreters! {
 
 #[test]
 fn rubys_thread_locals_are_variables_too() {
-    assert_visits_are_held(hoard(&Language::Ruby.debian()), "thread", "Thread.current[:visits]");
+    assert_visits_are_held(
+        retaining_script(&Language::Ruby.debian()),
+        "thread",
+        "Thread.current[:visits]",
+    );
 }
 
 #[test]
 fn what_no_variable_holds_is_credited_to_the_nearest_object_that_tells() {
-    let (events, _) = inspected(hoard(&Language::Python.debian()), "cart", 40_000);
+    let (events, _) = inspected(retaining_script(&Language::Python.debian()), "cart", 40_000);
     let event = holder_of(&events, |it| it["type_name"] == "Visit");
     assert!(
         sole_holder(&event)["kind"] == "object" && sole_holder(&event)["name"] == "Cart",
@@ -155,7 +159,7 @@ fn jemalloc() -> PathBuf {
 #[test]
 fn objects_are_counted_under_jemalloc_too() {
     for (language, variable) in Language::ALL.into_iter().zip(["KEPT", "KEPT", "@kept"]) {
-        let mut program = hoard(&language.debian());
+        let mut program = retaining_script(&language.debian());
         program.env("LD_PRELOAD", jemalloc());
         assert_visits_are_held(program, "list", variable);
     }
@@ -164,7 +168,7 @@ fn objects_are_counted_under_jemalloc_too() {
 #[test]
 fn python_without_its_pools_is_counted_under_any_allocator() {
     for preload in [PathBuf::new(), jemalloc()] {
-        let mut program = hoard(&Language::Python.debian());
+        let mut program = retaining_script(&Language::Python.debian());
         program.env("PYTHONMALLOC", "malloc").env("LD_PRELOAD", preload);
         assert_visits_are_held(program, "list", "KEPT");
     }
@@ -173,7 +177,7 @@ fn python_without_its_pools_is_counted_under_any_allocator() {
 #[test]
 #[ignore = "part of --full"]
 fn an_unknown_version_gets_native_holders_and_a_notice() {
-    let mut script = Process::ready(&mut hoard(&Language::Python.version("3.10")));
+    let mut script = Process::ready(&mut retaining_script(&Language::Python.version("3.10")));
     let mut memtide = inspect(script.pid(), "");
     script.ask("strings 400");
     // An interpreter gets a second to start before it is called unknown.

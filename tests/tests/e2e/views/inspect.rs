@@ -4,12 +4,13 @@ use memtide_tests::*;
 
 use super::terminal::Terminal;
 use super::{page, report, report_json};
-use crate::inspect::scripts::hoard;
+use crate::inspect::scripts::retaining_script;
 
 #[test]
 fn enter_ends_the_wait_and_the_tables_are_in_reports_too() {
     require::root();
-    let (mut script, folder) = (Process::ready(&mut hoard(&Language::Python.debian())), scratch());
+    let (mut script, folder) =
+        (Process::ready(&mut retaining_script(&Language::Python.debian())), scratch());
     let file = folder.path().join("events.jsonl");
     let flags = format!("inspect --pid {} --duration 1h --top 2 --output - --output", script.pid());
     let terminal = Terminal::run(memtide_command(&flags).arg(&file));
