@@ -9,6 +9,7 @@ mod suites;
 mod targets;
 mod tracer;
 mod usage;
+mod window;
 
 use std::path::{Path, PathBuf};
 use std::{fs, thread};

@@ -2,12 +2,15 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
+use jiff::SignedDuration;
 
 use crate::suites;
+use crate::window::Window;
 
 /// Measure memtide's cost and accuracy
 #[derive(Parser)]
@@ -34,6 +37,12 @@ pub struct Options {
     /// Replace the traces in tests/traces with the corpus programs' runs. Give --runs 1
     #[arg(long)]
     pub keep_traces: bool,
+    /// memtide's window, or `default` for its own [default: 20s for real-leaks, its own for healthy]
+    #[arg(long, value_name = "TIME", value_parser = window)]
+    pub window: Option<Window>,
+    /// How long memtide watches [default: 3m for real-leaks, or 15m at its own window; 1h for healthy]
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub duration: Option<Duration>,
     #[arg(skip)]
     cases_offered: Mutex<Vec<String>>,
 }
@@ -68,6 +77,16 @@ fn suite_names() -> PossibleValuesParser {
 
 fn positive() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..)
+}
+
+fn window(text: &str) -> Result<Window, String> {
+    if text == "default" { Ok(Window::Default) } else { time(text).map(Window::Of) }
+}
+
+fn time(text: &str) -> Result<Duration, String> {
+    let time = text.parse::<SignedDuration>().ok().filter(|time| time.as_secs() >= 1);
+    let time = time.ok_or("give a second or more, with its unit, such as 20s or 15m")?;
+    Ok(time.unsigned_abs())
 }
 
 fn fresh_seed() -> u64 {

@@ -21,7 +21,8 @@ const PACKAGES: &[&str] = &[
     "nginx-light",          // a real server
     "perl",                 // scripts
     "python3",              // the same
-    "redis-server",         // another, with redis-benchmark
+    "python3-pip",          // releases with real leaks
+    "redis-server",         // a real server, with redis-benchmark
     "ruby",                 // scripts
     "strace",               // a peer
     "time",                 // peak memory
@@ -46,6 +47,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
 
     host::install_packages(PACKAGES)?;
+    bench.env("MEMTIDE_CACHE", host::cache()?);
     if env::var_os("MEMTIDE_BIN").is_none() {
         host::run(host::cargo().args(["build", "--locked", "--release", "--package=memtide"]))?;
         let target = env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());

@@ -5,6 +5,7 @@ mod corpus;
 mod heap;
 mod inspect;
 mod lifecycle;
+mod real_leaks;
 mod report;
 mod requests;
 mod sampling;
@@ -38,6 +39,7 @@ pub const ALL: &[Suite] = &[
         about: "verdicts in Python, Ruby and Perl",
         run: corpus::run_scripts,
     },
+    Suite { name: "real-leaks", about: "verdicts on released packages", run: real_leaks::run },
     Suite { name: "bursts", about: "verdicts and time lost in a busy program", run: bursts::run },
     Suite { name: "inspect", about: "reading a large heap", run: inspect::run },
     Suite { name: "report", about: "reading a day's recording", run: report::run },

@@ -1,0 +1,66 @@
+//! The locations at which a case's leak counts as named.
+
+use std::fs;
+
+use super::cases::Case;
+
+/// The comment on a workload's lines that call the package.
+const MARK: &str = "leaks here";
+
+pub struct Accepted {
+    functions: &'static [&'static str],
+    /// As `file:line`.
+    lines: Vec<String>,
+}
+
+impl Accepted {
+    pub fn of(case: &Case) -> Self {
+        let source = fs::read_to_string(case.source()).unwrap();
+        let marked = (1..).zip(source.lines()).filter(|(_, line)| line.ends_with(MARK));
+        let lines: Vec<_> =
+            marked.map(|(number, _)| format!("{}:{number}", case.workload)).collect();
+        assert!(!lines.is_empty(), "no line of {} ends with {MARK:?}", case.workload);
+        Self { functions: case.functions, lines }
+    }
+
+    /// `location` is as in an event: a function, and then perhaps its place in brackets.
+    pub fn contains(&self, location: &str) -> bool {
+        let (function, place) = location.rsplit_once(" (").unwrap_or((location, ""));
+        // Rust puts a path before a name, and gcc a suffix such as `.part.0` after it.
+        let name = function.rsplit("::").next().and_then(|name| name.split(['.', '<']).next());
+        name.is_some_and(|name| self.functions.contains(&name))
+            || self.lines.iter().any(|line| place.strip_suffix(')') == Some(line))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::cases;
+    use super::*;
+
+    fn accepted() -> Accepted {
+        Accepted { functions: &["clear"], lines: vec!["shop.py:12".into()] }
+    }
+
+    #[test]
+    fn the_fixed_function_is_accepted_however_it_is_decorated() {
+        for location in ["clear", "clear.part.0 (a.so+0x10)", "lru::Cache<K, V>::clear (lib.rs:7)"]
+        {
+            assert!(accepted().contains(location), "{location}");
+        }
+        assert!(!accepted().contains("unclear (lib.rs:7)"));
+    }
+
+    #[test]
+    fn only_the_marked_line_of_the_workload_is_accepted() {
+        assert!(accepted().contains("block in handle (shop.py:12)"));
+        for location in ["handle (shop.py:13)", "handle (shop.py:120)", "handle (workshop.py:12)"] {
+            assert!(!accepted().contains(location), "{location}");
+        }
+    }
+
+    #[test]
+    fn every_workload_marks_a_line() {
+        cases::ALL.iter().for_each(|case| drop(Accepted::of(case)));
+    }
+}

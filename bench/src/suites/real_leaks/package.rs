@@ -1,0 +1,107 @@
+//! Installs one version of a released package, and runs a workload on it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use memtide_tests::{Interpreter, Language, Workload};
+
+#[derive(Clone, Copy)]
+pub enum Package {
+    /// From conda-forge, with its bundled libraries.
+    Interpreter(Language),
+    /// In C, from conda-forge. `link` is its name for the linker.
+    Library {
+        name: &'static str,
+        link: &'static str,
+    },
+    /// From PyPI, for Debian's Python.
+    Wheel(&'static str),
+    Crate(&'static str),
+}
+
+impl Package {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Interpreter(language) => language.name(),
+            Self::Library { name, .. } | Self::Wheel(name) | Self::Crate(name) => name,
+        }
+    }
+
+    /// Installs and builds whatever is missing.
+    pub fn command(self, version: &str, source: &Path) -> Command {
+        let folder = cache().join(format!("{}-{version}", self.name()));
+        let pin = format!("{}=={version}", self.name());
+        match self {
+            Self::Interpreter(language) => {
+                install_from_conda_forge(&pin, &folder);
+                let program = folder.join("bin").join(language.name());
+                Interpreter { language, program }.command(source, source.parent().unwrap())
+            }
+            Self::Library { link, .. } => {
+                install_from_conda_forge(&pin, &folder);
+                let top = folder.display();
+                let flags = format!("-I{top}/include -L{top}/lib -Wl,-rpath,{top}/lib -l{link}");
+                Workload::new(source).flags(&flags).command()
+            }
+            Self::Wheel(_) => {
+                install_wheel(&pin, &folder);
+                Language::Python.debian().command(source, &folder)
+            }
+            Self::Crate(name) => Command::new(build_with_crate(name, version, source, &folder)),
+        }
+    }
+}
+
+fn cache() -> PathBuf {
+    let cache = env::var_os("MEMTIDE_CACHE").expect("`cargo xtask bench` sets MEMTIDE_CACHE");
+    Path::new(&cache).join("real-leaks")
+}
+
+fn install_from_conda_forge(pin: &str, folder: &Path) {
+    let mut micromamba = Command::new("micromamba");
+    micromamba.args(["create", "-qy", "-c", "conda-forge", pin, "-p"]).arg(folder);
+    install_once(folder, &mut micromamba);
+}
+
+fn install_wheel(pin: &str, folder: &Path) {
+    let mut pip = Command::new(Language::Python.debian().program);
+    pip.args(["-m", "pip", "install", "-q", "--root-user-action=ignore", "--only-binary=:all:"]);
+    install_once(folder, pip.args(["--no-deps", pin, "--target"]).arg(folder));
+}
+
+/// A conda environment cannot be renamed into place, so a file marks a finished install.
+fn install_once(folder: &Path, installer: &mut Command) {
+    let finished = folder.join("finished");
+    if finished.exists() {
+        return;
+    }
+    println!("installing {}", folder.display());
+    if folder.exists() {
+        fs::remove_dir_all(folder).unwrap();
+    }
+    run(installer);
+    fs::write(finished, "").unwrap();
+}
+
+fn build_with_crate(name: &str, version: &str, source: &Path, folder: &Path) -> PathBuf {
+    let manifest = format!(
+        r#"package = {{ name = "service", edition = "2024" }}
+           bin = [{{ name = "service", path = {source:?} }}]
+           dependencies.{name} = {{ version = "={version}", default-features = false }}
+           profile.release.debug = true
+           [workspace]"#
+    );
+    fs::create_dir_all(folder).unwrap();
+    fs::write(folder.join("Cargo.toml"), manifest).unwrap();
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    run(cargo.args(["build", "-q", "--release", "--target-dir=target"]).current_dir(folder));
+    folder.join("target/release/service")
+}
+
+/// Without the harness's deadline, which a download may exceed.
+fn run(command: &mut Command) {
+    let status = command.status();
+    let status = status.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+    assert!(status.success(), "{command:?} failed with {status}");
+}
