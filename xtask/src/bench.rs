@@ -18,12 +18,17 @@ const PACKAGES: &[&str] = &[
     "libjemalloc2",         // bursts under other allocators
     "libmimalloc2.0",       // the same
     "libtcmalloc-minimal4", // the same
+    "memcached",            // a healthy server
     "nginx-light",          // a real server
+    "nodejs",               // a healthy application
     "perl",                 // scripts
-    "python3",              // the same
+    "postgresql",           // a healthy server
+    "puma",                 // a healthy application
+    "python3",              // scripts
     "python3-pip",          // releases with real leaks
     "redis-server",         // a real server, with redis-benchmark
     "ruby",                 // scripts
+    "starman",              // a healthy application
     "strace",               // a peer
     "time",                 // peak memory
     "util-linux",           // unshare and taskset

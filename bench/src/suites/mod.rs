@@ -2,6 +2,7 @@
 
 mod bursts;
 mod corpus;
+mod healthy;
 mod heap;
 mod inspect;
 mod lifecycle;
@@ -40,6 +41,7 @@ pub const ALL: &[Suite] = &[
         run: corpus::run_scripts,
     },
     Suite { name: "real-leaks", about: "verdicts on released packages", run: real_leaks::run },
+    Suite { name: "healthy", about: "verdicts on healthy servers", run: healthy::run },
     Suite { name: "bursts", about: "verdicts and time lost in a busy program", run: bursts::run },
     Suite { name: "inspect", about: "reading a large heap", run: inspect::run },
     Suite { name: "report", about: "reading a day's recording", run: report::run },
