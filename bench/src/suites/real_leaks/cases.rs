@@ -19,7 +19,7 @@ pub struct Case {
     pub workload: &'static str,
     /// The functions that upstream changed, where a source names them.
     pub functions: &'static [&'static str],
-    /// Whether most of what leaks lies in the interpreter's own pools, rather than in malloc's blocks.
+    /// Whether half or more of what leaks lies in the interpreter's own pools, not in malloc's blocks.
     pub small_objects: bool,
 }
 
