@@ -2,13 +2,24 @@ groups:
   - name: memtide
     rules:
       - alert: MemoryLeak
-        expr: memtide_open_leaks{kind=~"heap|mapping|descriptor"} > 0
+        expr: memtide_findings > 0
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.comm }} on {{ $labels.instance }} has a {{ $labels.kind }} leak"
           description: "Its `leak` event has the details."
+
+      - alert: MemoryLeakNearLimit
+        expr: memtide_leak_time_to_limit_seconds < 3600
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            A leak in {{ $labels.comm }} on {{ $labels.instance }} reaches a memory limit
+            in {{ $value | humanizeDuration }}
+          description: "Its `leak` event has the line and the next step."
 
       - alert: MemoryLimitNear
         expr: memtide_cgroup_time_to_limit_seconds < 3600

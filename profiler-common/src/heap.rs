@@ -35,6 +35,16 @@ crate::layout! {
         pub flags: u8,
     }
 
+    /// An account of what probes have cost: one process's, or all of the host's.
+    pub struct Budget {
+        /// The time that must pass to pay for each nanosecond of cost. Zero for no limit.
+        pub stretch: u64,
+        /// How far `paid_at_ns` may run ahead of the clock.
+        pub credit_ns: u64,
+        /// When the cost so far will have been paid for. The probes write it.
+        pub paid_at_ns: u64,
+    }
+
     /// The terms of one attachment of heap probes to a process.
     pub struct HeapPlan {
         /// Differs between attachments.
@@ -45,12 +55,7 @@ crate::layout! {
         pub emulated_price_ns: u64,
         pub stepped_price_ns: u64,
         pub return_price_ns: u64,
-        /// The time that must pass to pay for each nanosecond of cost. Zero for no budget.
-        pub stretch: u64,
-        /// How far `paid_at_ns` may run ahead of the clock.
-        pub credit_ns: u64,
-        /// When the cost so far will have been paid for. The probes write it.
-        pub paid_at_ns: u64,
+        pub budget: Budget,
         /// Non-zero once the probes have reported the budget spent.
         pub spent: u64,
         /// Allocations less frees, from each thread's first allocation until then. It wraps.

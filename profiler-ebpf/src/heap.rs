@@ -8,8 +8,8 @@ use aya_ebpf::macros::{map, uprobe, uretprobe};
 use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use profiler_common::{
-    Block, BlockKey, Cookie, HeapPlan, Loss, Sample, action, record_kind, sample_gap, signal_kind,
-    tally_kind,
+    Block, BlockKey, Budget, Cookie, HeapPlan, Loss, Sample, action, record_kind, sample_gap,
+    signal_kind, tally_kind,
 };
 
 use crate::config::{config, count_loss, element, entry, now_ns, sparse_map};
@@ -34,6 +34,10 @@ static HEAP_PLANS: HashMap<u32, HeapPlan> = sparse_map();
 /// Another process's session on the same file makes the kernel trap every return, unseen here.
 #[map]
 static PROBED_PROCESSES: Array<u32> = Array::with_max_entries(1, 0);
+
+/// What all processes with a budget cost together.
+#[map]
+static HOST_BUDGET: Array<Budget> = Array::with_max_entries(1, 0);
 
 /// The truth about which sampled blocks are live. A full ring loses a stack, but never a `free`.
 #[map]
@@ -90,7 +94,7 @@ pub fn anchor_of(process: u32) -> Option<u32> {
 
 #[inline(always)]
 pub fn is_on_budget(process: u32) -> bool {
-    entry(&HEAP_PLANS, &process).is_some_and(|plan| plan.stretch != 0)
+    entry(&HEAP_PLANS, &process).is_some_and(|plan| plan.budget.stretch != 0)
 }
 
 #[uprobe]
@@ -336,7 +340,7 @@ fn count(thread: &mut Thread, plan: &mut HeapPlan, kind: u8, calls: u64, bytes: 
     } else {
         gaps::note_lost_sample(thread.process);
     }
-    if !due || plan.stretch == 0 {
+    if !due || plan.budget.stretch == 0 {
         return;
     }
     if plan.spent == 0 {
@@ -344,15 +348,21 @@ fn count(thread: &mut Thread, plan: &mut HeapPlan, kind: u8, calls: u64, bytes: 
     }
     // The budget is enforced here, so that a storm of allocations ends the probing at once.
     let now_ns = now_ns();
-    if plan.paid_at_ns < now_ns {
-        plan.paid_at_ns = now_ns;
-    }
-    let paid_at_ns = atomic::add(&mut plan.paid_at_ns, cost_ns * plan.stretch);
-    if paid_at_ns > now_ns + plan.credit_ns && atomic::add(&mut plan.spent, 1).is_multiple_of(1024)
-    {
+    let host_is_spent = element(&HOST_BUDGET, 0).is_some_and(|host| charge(host, cost_ns, now_ns));
+    let is_spent = charge(&mut plan.budget, cost_ns, now_ns) || host_is_spent;
+    if is_spent && atomic::add(&mut plan.spent, 1).is_multiple_of(1024) {
         // It is said again now and then, in case the ring had no room.
         signals::send(signal_kind::BUDGET_SPENT, thread.process, 0);
     }
+}
+
+/// Returns whether the budget is spent.
+#[inline(always)]
+fn charge(budget: &mut Budget, cost_ns: u64, now_ns: u64) -> bool {
+    if budget.paid_at_ns < now_ns {
+        budget.paid_at_ns = now_ns;
+    }
+    atomic::add(&mut budget.paid_at_ns, cost_ns * budget.stretch) > now_ns + budget.credit_ns
 }
 
 #[inline(always)]

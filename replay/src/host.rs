@@ -46,7 +46,13 @@ pub fn run(service: Service, window: Duration, seconds: f64, seed: u64) -> Run {
     let (mut detector, mut run) =
         (Detector::default(), Run { truth: truth(&service), ..Run::default() });
     let (mut coverage, mut probes) = (Coverage::default(), None::<Probes>);
-    let description = Description { process: Process::default(), heap: HeapMode::Auto, window };
+    let description = Description {
+        process: Process::default(),
+        heap: HeapMode::Auto,
+        window,
+        program: None,
+        is_worker: false,
+    };
     let mut observations = vec![Observation::Described(Box::new(description))];
 
     for round in (-2.0 * DAY / ROUND_SECONDS) as i64..=(seconds / ROUND_SECONDS) as i64 {
@@ -72,16 +78,19 @@ pub fn run(service: Service, window: Duration, seconds: f64, seed: u64) -> Run {
         outcome.findings.iter().for_each(|leak| run.note(now, leak));
         for (_, wish) in outcome.wishes {
             if let Wish::Evidence(tier) = wish {
-                observations.extend(grant(tier, now, &service, &mut coverage, &mut probes));
+                observations.extend(grant(tier, now, window, &service, &mut coverage, &mut probes));
             }
         }
     }
+    // Until it has evicted or repeated, nothing can tell a cache or a cycle from a leak beside it.
+    run.opened.retain(|open| open.function == GUILTY || open.seconds > service.innocent_warm);
     run
 }
 
 fn grant(
     tier: Tier,
     now: f64,
+    window: Duration,
     service: &Service,
     coverage: &mut Coverage,
     probes: &mut Option<Probes>,
@@ -89,18 +98,20 @@ fn grant(
     let before = *coverage;
     match (tier, probes.as_mut()) {
         // Each burst takes the latest wish, and probes that stay attached keep their first.
-        (Tier::Blocks { sample_bytes }, Some(probes)) if !probes.is_unbroken() => {
+        (Tier::Blocks { sample_bytes, .. }, Some(probes)) if !probes.is_unbroken() => {
             probes.sample_bytes = sample_bytes as f64
         }
         (Tier::Blocks { .. }, Some(_)) => {}
-        (Tier::Blocks { sample_bytes }, None) => {
-            *probes = Some(Probes::attach(now, sample_bytes, service.sites.len(), service.is_busy))
+        (Tier::Blocks { sample_bytes, .. }, None) => {
+            *probes = Some(Probes::attach(now, sample_bytes, service, window))
         }
         _ => *probes = None,
     }
     coverage.mappings_since =
         (tier != Tier::Sizes).then(|| before.mappings_since.unwrap_or(moment(now)));
     coverage.heap_since = probes.as_ref().map(|probes| probes.since);
+    coverage.sample_bytes =
+        probes.as_ref().filter(|it| it.is_unbroken()).map_or(0, |it| it.sample_bytes as u64);
     coverage.unbroken_since = coverage.heap_since.filter(|_| !service.is_busy);
 
     let mut observations =
@@ -113,6 +124,7 @@ fn grant(
                 frames: Vec::new(),
                 truncated: false,
                 location: site.name.into(),
+                allocated_at: None,
                 blame,
             };
             Observation::Named { site: SiteId(index), stack: Rc::new(stack) }
@@ -139,16 +151,18 @@ fn truth(service: &Service) -> Truth {
 impl Run {
     fn note(&mut self, seconds: f64, leak: &Leak) {
         self.log.push(format!(
-            "{:8.2} h  {} ({})\n",
+            "{:8.2} h  {} ({}, {:?})\n",
             seconds / 3600.0,
             leak.message,
-            leak.confidence
+            leak.confidence,
+            leak.evidence
         ));
         if leak.state == LeakState::Open {
             self.opened.push(Opened {
                 seconds,
                 kind: format!("{:?}", leak.kind).to_lowercase(),
                 function: leak.location.clone().unwrap_or("-".into()),
+                confidence: leak.confidence,
                 site: (1, leak.site.clone().unwrap_or_default()),
                 per_second: leak.growth_bytes_per_sec.unwrap_or(0.0),
             });

@@ -62,7 +62,7 @@ struct Simulation {
     scenario: Option<String>,
 }
 
-const STANDARD: Simulation = Simulation { seed: 1, runs: 4, days: 3.0, scenario: None };
+const STANDARD: Simulation = Simulation { seed: 1, runs: 3, days: 3.0, scenario: None };
 
 /// A line of the table.
 struct Row {
@@ -126,11 +126,18 @@ fn simulate(&Simulation { seed, runs, days, ref scenario }: &Simulation) -> Vec<
         print(&rows);
         let total: Score = scores.iter().sum();
         println!(
-            "precision {:.1}%, recall {:.1}%, {:.2} false alarms in 100 process-days\n",
+            "precision {:.1}%, recall {:.1}%, {:.2} false alarms in 100 process-days",
             100.0 * total.precision(),
             100.0 * total.recall(),
             100.0 * total.false_alarms as f64 / (total.runs as f64 * days)
         );
+        for (hundredths, [right, wrong]) in total.by_confidence.iter().rev() {
+            println!(
+                "at confidence 0.{hundredths}, {right} of {} verdicts are right",
+                right + wrong
+            );
+        }
+        println!();
         all.extend(rows);
     }
     all

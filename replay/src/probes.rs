@@ -8,7 +8,8 @@ use fastrand::Rng;
 
 use crate::host::moment;
 use crate::model::ids::{BlockId, Moment, SiteId};
-use crate::model::observation::{Burst, Holding, Observation, Source, Survivor};
+use crate::model::observation::{Burst, Holding, OLD_AGE_WINDOWS, Observation, Source, Survivor};
+use crate::scenarios::Service;
 use crate::site::{Lifetime, Site, poisson};
 
 /// As the default budget makes them in a busy program.
@@ -21,20 +22,33 @@ pub struct Probes {
     pub sample_bytes: f64,
     /// `None` while they stay attached.
     next_burst: Option<f64>,
-    /// For each site: how many of its samples are live, and when those that are mortal die.
-    samples: Vec<(f64, BinaryHeap<Reverse<Moment>>)>,
+    slowdown: f64,
+    old_age: f64,
+    /// For each site.
+    samples: Vec<Samples>,
     survivors: BinaryHeap<Reverse<(Moment, BlockId)>>,
     last_block: u64,
     net_blocks: f64,
 }
 
+#[derive(Clone, Default)]
+struct Samples {
+    live: f64,
+    /// Those that have died when old.
+    expired: f64,
+    /// When each mortal one dies, and whether it is old by then.
+    deaths: BinaryHeap<Reverse<(Moment, bool)>>,
+}
+
 impl Probes {
-    pub fn attach(time: f64, sample_bytes: u64, sites: usize, is_busy: bool) -> Self {
+    pub fn attach(time: f64, sample_bytes: u64, service: &Service, window: Duration) -> Self {
         Self {
             since: moment(time),
             sample_bytes: sample_bytes as f64,
-            next_burst: is_busy.then_some(time),
-            samples: vec![(0.0, BinaryHeap::new()); sites],
+            next_burst: service.is_busy.then_some(time),
+            slowdown: service.slowdown,
+            old_age: window.as_secs_f64() * OLD_AGE_WINDOWS,
+            samples: vec![Samples::default(); service.sites.len()],
             survivors: BinaryHeap::new(),
             last_block: 0,
             net_blocks: 0.0,
@@ -47,7 +61,7 @@ impl Probes {
 
     /// What one sample stands for.
     fn weight(&self, site: &Site) -> Holding {
-        let block = Holding { count: 1.0, size: site.block_bytes, used: site.block_bytes };
+        let block = Holding::new(1.0, site.block_bytes, site.block_bytes);
         block.times(-1.0 / (-site.block_bytes / self.sample_bytes).exp_m1())
     }
 
@@ -93,18 +107,21 @@ impl Probes {
         random: &mut Rng,
     ) -> Holding {
         let weight = self.weight(site);
-        let (live, deaths) = &mut self.samples[index];
+        let Samples { live, expired, deaths } = &mut self.samples[index];
         let born = poisson(made / weight.size, random);
         *live += born;
         for _ in 0..if site.lifetime == Lifetime::Forever { 0 } else { born as u64 } {
-            let death = site.death(from + random.f64() * (to - from), random);
-            if death <= to { *live -= 1.0 } else { deaths.push(Reverse(moment(death))) }
+            let birth = from + random.f64() * (to - from);
+            match site.death(birth, random) {
+                death if death <= to => *live -= 1.0,
+                death => deaths.push(Reverse((moment(death), death - birth >= self.old_age))),
+            }
         }
-        while deaths.peek().is_some_and(|Reverse(death)| *death <= moment(to)) {
+        while let Some(&Reverse((_, is_old))) = deaths.peek().filter(|it| it.0.0 <= moment(to)) {
             deaths.pop();
-            *live -= 1.0;
+            (*live, *expired) = (*live - 1.0, *expired + f64::from(u8::from(is_old)));
         }
-        weight.times(*live)
+        Holding { expired: *expired * weight.size, ..weight.times(*live) }
     }
 
     /// Every block has a content of its own, which changes when it is freed.
@@ -119,7 +136,7 @@ impl Probes {
             if death >= moment(start) { freed.push(block) } else { changed.push(block) }
         }
         for (index, (site, ..)) in changes.iter().enumerate() {
-            let (weight, made) = (self.weight(site), site.allocated_in(start, end));
+            let (weight, made) = (self.weight(site), site.allocated_in(start, end) / self.slowdown);
             let mut calls = || poisson(made / site.block_bytes, random);
             net_blocks += calls() - if site.lifetime == Lifetime::Forever { 0.0 } else { calls() };
             for _ in 0..poisson(made / weight.size, random) as u64 {

@@ -16,6 +16,10 @@ pub struct Service {
     pub sites: Vec<Site>,
     /// From this second on it is healthy, or leaks.
     pub warm: f64,
+    /// The same for its innocent lines.
+    pub innocent_warm: f64,
+    /// How many times slower it allocates in a burst: 1 if it keeps to the clock.
+    pub slowdown: f64,
     /// Whether it allocates so often that the budget allows only bursts.
     pub is_busy: bool,
 }
@@ -92,6 +96,8 @@ impl Scenario {
         let leak = sites.iter().find(|site| site.name == GUILTY);
         Service {
             warm: leak.map_or(draw.warm, |leak| leak.start.max(0.0)),
+            innocent_warm: draw.warm,
+            slowdown: if draw.random.bool() { 1.0 } else { draw.within(2.0, 3.5) },
             sites,
             is_busy: self.is_busy,
         }

@@ -11,6 +11,7 @@ pub struct Opened {
     /// Since the run began.
     pub seconds: f64,
     pub kind: String,
+    pub confidence: f64,
     /// The function in its `location`, or `-` if it has none.
     pub function: String,
     /// Its process and stack.
@@ -23,6 +24,7 @@ pub fn leaks(events: &[Value], began: Timestamp) -> Vec<Opened> {
     let read = |event: &Value| Opened {
         seconds: seconds_since(began, event),
         kind: event.text("kind").to_owned(),
+        confidence: event.float("confidence"),
         function: event["location"].as_str().map_or("-", function).to_owned(),
         site: (event.int("pid"), event.text("site").to_owned()),
         per_second: event["growth_bytes_per_sec"]

@@ -1,6 +1,6 @@
 //! How verdicts are counted. docs/accuracy.md gives the same rules in words.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::iter::Sum;
 
 use crate::corpus::{Leak, Truth};
@@ -17,6 +17,8 @@ pub struct Score {
     /// The wrong verdicts themselves.
     pub false_alarms: usize,
     pub innocents_blamed: usize,
+    /// By confidence in hundredths: the verdicts that were right, and those that were wrong.
+    pub by_confidence: BTreeMap<u32, [usize; 2]>,
     runs_with_a_guilty_function: usize,
     runs_with_it_first: usize,
 }
@@ -40,7 +42,13 @@ impl Score {
         let blames_innocent = |open: &Opened| truth.innocent.contains(&open.function);
         let first_with_a_stack = opened.iter().find(|open| open.function != "-");
         let has_guilty_function = truth.leaks.iter().any(|leak| leak.function != "-");
+        let mut by_confidence = BTreeMap::<_, [usize; 2]>::new();
+        for open in opened.iter().filter(|open| is_true(open) || is_false(open)) {
+            let counts = by_confidence.entry((open.confidence * 100.0).round() as u32).or_default();
+            counts[usize::from(is_false(open))] += 1;
+        }
         Self {
+            by_confidence,
             runs: 1,
             leaks: truth.leaks.len(),
             named: truth.leaks.iter().filter_map(|leak| named(leak, truth, opened)).collect(),
@@ -103,6 +111,10 @@ impl<'a> Sum<&'a Self> for Score {
             total.leaks += score.leaks;
             total.named.extend(&score.named);
             total.false_positives += score.false_positives;
+            for (&confidence, &[right, wrong]) in &score.by_confidence {
+                let sums = total.by_confidence.entry(confidence).or_default();
+                *sums = [sums[0] + right, sums[1] + wrong];
+            }
             total.false_alarms += score.false_alarms;
             total.innocents_blamed += score.innocents_blamed;
             total.runs_with_a_guilty_function += score.runs_with_a_guilty_function;
@@ -123,7 +135,14 @@ mod tests {
 
     fn open(seconds: f64, kind: &str, function: &str, per_second: f64) -> Opened {
         let site = (1, function.to_owned());
-        Opened { seconds, kind: kind.into(), function: function.into(), site, per_second }
+        Opened {
+            seconds,
+            kind: kind.into(),
+            function: function.into(),
+            site,
+            per_second,
+            confidence: 0.95,
+        }
     }
 
     #[test]

@@ -190,6 +190,10 @@ fn examine(pid: Pid) -> Findings {
         ),
     });
     findings.extend(interpreter.map(|finding| ("interpreter", finding)));
+    findings.extend(space.unread_runtime().map(|runtime| {
+        let hint = "its growth is reported and its native code is judged, but a leak in that heap gets no line";
+        ("runtime", limited(format!("its {runtime} heap cannot be read"), hint))
+    }));
     findings.push((
         "unwinding",
         match names(|module| module.unwind_table().is_none() && !module.layout.is_go) {

@@ -1,6 +1,7 @@
 //! Joins the kernel's live blocks to their stacks, and scales the samples up.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use super::holdings::{Extent, Reading};
 use crate::model::ids::{Address, Moment, SiteId};
@@ -18,12 +19,15 @@ pub fn estimate(block: &Block, footprint: fn(u64) -> u64) -> Holding {
     let size = block.size as f64;
     let exact = block.sample_bytes <= 1 || block.size == 0;
     let count = if exact { 1.0 } else { -1.0 / (-size / block.sample_bytes as f64).exp_m1() };
-    Holding { count, size: size * count, used: footprint(block.size) as f64 * count }
+    Holding::new(count, size * count, footprint(block.size) as f64 * count)
 }
 
 #[derive(Default)]
 pub struct BlockSites {
-    origins: HashMap<(Address, Moment), Origin>,
+    /// Each with the bytes that it stands for, once a reading has seen it old.
+    origins: HashMap<(Address, Moment), (Origin, f64)>,
+    /// For each site, the bytes of its blocks that were freed when old.
+    expired: HashMap<SiteId, f64>,
     by_route: HashMap<Origin, f64>,
 }
 
@@ -32,19 +36,19 @@ pub type Origin = (Option<SiteId>, Option<RouteId>);
 
 impl BlockSites {
     pub fn note(&mut self, address: Address, born: Moment, site: Option<SiteId>) {
-        self.origins.insert((address, born), (site, None));
+        self.origins.insert((address, born), ((site, None), 0.0));
     }
 
     pub fn claim(&mut self, address: Address, born: Moment, route: RouteId) {
-        self.origins.entry((address, born)).and_modify(|origin| origin.1 = Some(route));
+        self.origins.entry((address, born)).and_modify(|(origin, _)| origin.1 = Some(route));
     }
 
     pub fn site_of(&self, block: &Block) -> Option<SiteId> {
-        self.origins.get(&(block.address, block.born))?.0
+        self.origins.get(&(block.address, block.born))?.0.0
     }
 
     pub fn sites(&self) -> impl Iterator<Item = SiteId> {
-        self.origins.values().filter_map(|origin| origin.0)
+        self.origins.values().filter_map(|(origin, _)| origin.0)
     }
 
     /// The live bytes when they were last summed.
@@ -53,7 +57,14 @@ impl BlockSites {
     }
 
     /// Adds `live` to a reading, and forgets the blocks that were gone when that began.
-    pub fn read(&mut self, live: &[Block], footprint: fn(u64) -> u64, reading: &mut Reading) {
+    /// One that was last seen live at `old_age` or more has expired.
+    pub fn read(
+        &mut self,
+        live: &[Block],
+        footprint: fn(u64) -> u64,
+        old_age: Duration,
+        reading: &mut Reading,
+    ) {
         let mut large: Vec<&Block> =
             live.iter().filter(|block| block.size >= MEASURED_FROM_BYTES).collect();
         large.sort_by_key(|block| (std::cmp::Reverse(block.size), block.born));
@@ -64,9 +75,12 @@ impl BlockSites {
             self.origins.extract_if(|&(_, born), _| born >= reading.at).collect();
         for block in live {
             let key = (block.address, block.born);
-            let origin = self.origins.get(&key).or(kept.get(&key)).copied();
-            kept.extend(origin.map(|origin| (key, origin)));
-            let (origin, holding) = (origin.unwrap_or_default(), estimate(block, footprint));
+            let origin =
+                self.origins.remove(&key).or(kept.get(&key).copied()).map(|(origin, _)| origin);
+            let holding = estimate(block, footprint);
+            let old_bytes = if reading.at - block.born >= old_age { holding.size } else { 0.0 };
+            kept.extend(origin.map(|origin| (key, (origin, old_bytes))));
+            let origin = origin.unwrap_or_default();
             *self.by_route.entry(origin).or_default() += holding.size;
             let (source, site) = (Source::Malloc, origin.0);
             if block.size >= MEASURED_FROM_BYTES && large.contains(&block) {
@@ -76,7 +90,16 @@ impl BlockSites {
                 reading.add(source, site, holding);
             }
         }
-        self.origins = kept;
+        for ((site, _), old_bytes) in std::mem::replace(&mut self.origins, kept).into_values() {
+            if let Some(site) = site.filter(|_| old_bytes > 0.0) {
+                *self.expired.entry(site).or_default() += old_bytes;
+            }
+        }
+        let holders: HashSet<SiteId> = self.sites().collect();
+        self.expired.retain(|site, _| holders.contains(site));
+        for (&site, &expired) in &self.expired {
+            reading.add(Source::Malloc, Some(site), Holding { expired, ..Holding::default() });
+        }
     }
 }
 
@@ -119,9 +142,23 @@ pub mod tests {
         let mut sites = BlockSites::default();
         sites.note(Address(16), Moment(1), Some(SiteId(7)));
         let mut reading = Reading::new(Moment(3), []);
-        sites.read(&[block(16, 10, Moment(2), 1)], |size| size, &mut reading);
+        sites.read(&[block(16, 10, Moment(2), 1)], |size| size, Duration::ZERO, &mut reading);
         let holdings = crate::collect::holdings::tests::holdings(reading);
-        assert_eq!(holdings, [(None, Holding { count: 1.0, size: 10.0, used: 10.0 })].into());
+        assert_eq!(holdings, [(None, Holding::new(1.0, 10.0, 10.0))].into());
         assert_eq!(sites.sites().count(), 0);
+    }
+
+    #[test]
+    fn only_a_block_that_was_seen_old_has_expired_when_it_is_gone() {
+        let (mut sites, site) = (BlockSites::default(), Some(SiteId(7)));
+        let blocks =
+            [(16, 1), (32, 1), (48, 8)].map(|(address, born)| block(address, 10, Moment(born), 1));
+        blocks.iter().for_each(|it| sites.note(it.address, it.born, site));
+        let expired = [(10, &blocks[..]), (20, &blocks[..1])].map(|(now, live)| {
+            let mut reading = Reading::new(Moment(now), []);
+            sites.read(live, |size| size, Duration::from_nanos(5), &mut reading);
+            crate::collect::holdings::tests::holdings(reading)[&site].expired
+        });
+        assert_eq!(expired, [0.0, 10.0]);
     }
 }

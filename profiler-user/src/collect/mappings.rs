@@ -89,7 +89,7 @@ impl Mappings {
                 site: origin.site,
                 range: range.clone(),
                 is_anonymous: origin.anonymous,
-                holding: Holding { count: 1.0, size, used: used.unwrap_or(0) as f64 },
+                holding: Holding::new(1.0, size, used.unwrap_or(0) as f64),
             };
             if allowed > 0 {
                 allowed = allowed.saturating_sub(PageMap::entries_for(range) + ENTRIES_PER_CALL);
@@ -135,9 +135,9 @@ mod tests {
         mappings.unmap(7..7);
 
         let holdings = holdings(read(&mut mappings, 1));
-        assert_eq!(holdings[&a], Holding { count: 2.0, size: 80.0, used: 40.0 });
-        assert_eq!(holdings[&b], Holding { count: 1.0, size: 30.0, used: 15.0 });
-        assert_eq!(holdings[&c], Holding { count: 1.0, size: 50.0, used: 25.0 });
+        assert_eq!(holdings[&a], Holding::new(2.0, 80.0, 40.0));
+        assert_eq!(holdings[&b], Holding::new(1.0, 30.0, 15.0));
+        assert_eq!(holdings[&c], Holding::new(1.0, 50.0, 25.0));
     }
 
     #[test]

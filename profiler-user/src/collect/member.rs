@@ -9,7 +9,7 @@ use crate::model::observation::{Coverage, Description, Observation};
 use crate::model::plan::{Order, Subject};
 use crate::model::process::Process;
 use crate::model::record::Identity;
-use crate::model::settings::{Policy, Settings};
+use crate::model::settings::{Exclusions, Policy, Settings};
 use crate::targets::Place;
 
 pub struct Member {
@@ -23,7 +23,11 @@ pub struct Member {
     pub policy: Arc<Policy>,
     /// How events name it.
     pub about: Process,
-    window: Duration,
+    /// Whether it was forked, and runs its parent's program.
+    pub is_worker: bool,
+    pub program: Option<String>,
+    pub window: Duration,
+    exclusions: Arc<Exclusions>,
     /// What the detector was last told.
     description: Option<Box<Description>>,
     coverage: Coverage,
@@ -48,7 +52,10 @@ impl Member {
             targets,
             policy: settings.policy.clone(),
             about: Process { pid: pid.0, comm, process_key, ..Process::default() },
+            is_worker: false,
+            program: None,
             window: settings.window,
+            exclusions: settings.exclusions.clone(),
             description: None,
             coverage: Coverage::default(),
         };
@@ -61,6 +68,7 @@ impl Member {
         let first = first.filter(|_| settings.alone.is_none_or(|pid| pid == self.pid));
         self.policy = first.map_or(&settings.policy, |target| &target.policy).clone();
         (self.targets, self.window) = (targets, settings.window);
+        self.exclusions = settings.exclusions.clone();
         self.about.labels.clone_from(&self.policy.labels);
     }
 
@@ -75,7 +83,12 @@ impl Member {
 
     pub fn begin_image(&mut self, image: Image, now: Moment) {
         (self.image, self.image_began, self.thread) = (image, now, self.pid);
-        self.coverage = Coverage::default();
+        (self.coverage, self.is_worker, self.program) = Default::default();
+    }
+
+    /// It is then neither probed nor reported.
+    pub fn is_excluded(&self) -> bool {
+        self.exclusions.cover(&self.about)
     }
 
     pub fn subject(&self) -> Subject {
@@ -89,11 +102,14 @@ impl Member {
         news: impl IntoIterator<Item = Observation>,
         out: &mut Outbox,
     ) {
-        let (heap, window) = (self.policy.heap, self.window);
-        let is_current =
-            |it: &Description| (&it.process, it.heap, it.window) == (&self.about, heap, window);
+        let (heap, window, is_worker) = (self.policy.heap, self.window, self.is_worker);
+        let is_current = |it: &Description| {
+            (&it.process, &it.program, it.heap, it.window, it.is_worker)
+                == (&self.about, &self.program, heap, window, is_worker)
+        };
         let described = (!self.description.as_deref().is_some_and(is_current)).then(|| {
-            let description = Box::new(Description { process: self.about.clone(), heap, window });
+            let (process, program) = (self.about.clone(), self.program.clone());
+            let description = Box::new(Description { process, heap, window, program, is_worker });
             Observation::Described(self.description.insert(description).clone())
         });
         let covered = (std::mem::replace(&mut self.coverage, coverage) != coverage)

@@ -381,7 +381,7 @@ impl Collector {
 
         let now = Moment::now();
         let blocks = self.scan_blocks()?;
-        let Self { settings, kernel, modules, namer, jobs, out, .. } = self;
+        let Self { settings, kernel, targets, modules, namer, jobs, out, .. } = self;
         let (mut waiting, mut vanished, mut sharing_reads) = (BTreeSet::new(), Vec::new(), 0);
         for (&id, followed) in self.roster.live.iter_mut().filter(|(_, it)| !it.is_held()) {
             followed.read_vitals(now, settings, kernel, modules, out);
@@ -389,6 +389,11 @@ impl Collector {
                 vanished.push(id);
                 continue;
             }
+            if followed.member.is_excluded() {
+                self.activities.remove(&id);
+                continue;
+            }
+            followed.read_context(targets, out);
             followed.read_sites(
                 now,
                 blocks.get(&id).map_or(&[], Vec::as_slice),
@@ -398,9 +403,9 @@ impl Collector {
             );
             if is_report {
                 followed.tidy_requests(now, kernel, out);
-                let has_room = sharing_reads < MAX_SHARING_READS;
-                sharing_reads += usize::from(has_room && followed.read_sharing(now, window, jobs));
             }
+            let has_room = sharing_reads < MAX_SHARING_READS;
+            sharing_reads += usize::from(has_room && followed.read_sharing(now, is_report, jobs));
             waiting.insert(id);
         }
         vanished

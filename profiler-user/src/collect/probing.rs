@@ -23,18 +23,23 @@ const LOADING_TIME: Duration = Duration::from_millis(500);
 pub struct Terms {
     pub sample_bytes: u64,
     pub budget_percent: Option<f64>,
+    pub bytes_per_sec: u64,
 }
 
 /// What the user's settings make of the detector's wish. `None` for no heap probes.
 pub fn terms(policy: &Policy, tier: Tier) -> Option<Terms> {
-    let (sample_bytes, budget_percent) = match (policy.heap, tier) {
-        (HeapMode::On, _) => (DEFAULT_SAMPLE_BYTES, None),
-        (HeapMode::Auto, Tier::Blocks { sample_bytes }) => {
-            (sample_bytes, Some(policy.budget_percent))
+    let (sample_bytes, budget_percent, bytes_per_sec) = match (policy.heap, tier) {
+        (HeapMode::On, _) => (DEFAULT_SAMPLE_BYTES, None, 0),
+        (HeapMode::Auto, Tier::Blocks { sample_bytes, bytes_per_sec }) => {
+            (sample_bytes, Some(policy.budget_percent), bytes_per_sec)
         }
         _ => return None,
     };
-    Some(Terms { sample_bytes: policy.sample_bytes.unwrap_or(sample_bytes), budget_percent })
+    Some(Terms {
+        sample_bytes: policy.sample_bytes.unwrap_or(sample_bytes),
+        budget_percent,
+        bytes_per_sec,
+    })
 }
 
 /// `None` if it has no allocator. A command that `is_held` has yet to map its own.
@@ -58,7 +63,7 @@ pub fn attach(
     now: Moment,
     member: &mut Member,
     heap: &mut HeapProbes,
-    Terms { sample_bytes, budget_percent }: Terms,
+    Terms { sample_bytes, budget_percent, bytes_per_sec }: Terms,
     places: Places<'_>,
     out: &mut Outbox,
 ) {
@@ -68,8 +73,13 @@ pub fn attach(
     if heap.is_off() {
         member.thread = process::live_thread(member.pid).unwrap_or(member.pid);
     }
-    let request =
-        HeapRequest { subject: member.subject(), sample_bytes, budget_percent, files: Vec::new() };
+    let request = HeapRequest {
+        subject: member.subject(),
+        sample_bytes,
+        budget_percent,
+        bytes_per_sec,
+        files: Vec::new(),
+    };
     member.order(heap.attach(now, request, places), out);
 }
 

@@ -1,7 +1,5 @@
 //! All that is collected on one process, from its records and from readings of it.
 
-use std::time::Duration;
-
 use super::heap::HeapProbes;
 use super::interpreter::InterpreterReader;
 use super::jobs::{Job, Jobs};
@@ -14,6 +12,7 @@ use super::vitals::VitalsReader;
 use crate::analysis::calls::CallLog;
 use crate::analysis::memory::MemoryLog;
 use crate::analysis::requests::Traffic;
+use crate::host::process;
 use crate::kernel::Kernel;
 use crate::model::ids::{Image, Moment};
 use crate::model::observation::{Coverage, Gap, Observation};
@@ -22,7 +21,9 @@ use crate::model::record::{Ending, Happening, Record, Sample, Sampled};
 use crate::model::settings::{HeapMode, Settings};
 use crate::model::wish::{Tier, Wish};
 use crate::stack::names::Namer;
+use crate::stack::symbolizer::shorten_path;
 use crate::stack::{AddressSpace, Modules};
+use crate::targets::Targets;
 
 pub struct Followed {
     pub member: Member,
@@ -86,14 +87,17 @@ impl Followed {
 
     pub fn observe(&mut self, news: impl IntoIterator<Item = Observation>, out: &mut Outbox) {
         let sampler = self.sampler.as_deref();
+        let has_unseen_collector = sampler.is_some_and(|it| it.space().unread_runtime().is_some());
         let coverage = Coverage {
             mappings_since: sampler.and_then(|it| it.memory.since),
             has_every_mapping: sampler.is_some_and(|it| it.memory.has_every_mapping),
             heap_since: self.heap.tracked_since,
             unbroken_since: self.heap.unbroken_since(),
+            sample_bytes: self.heap.unbroken_since().map_or(0, |_| self.heap.sample_bytes),
             has_every_block: self.heap.has_every_block,
             is_unfit_for_probes: self.heap.is_refused,
-            has_private_heap: sampler.is_some_and(|it| it.space().is_go()),
+            has_private_heap: has_unseen_collector || sampler.is_some_and(|it| it.space().is_go()),
+            has_unseen_collector,
             is_script: self.interpreter.script.is_some(),
         };
         self.member.observe(coverage, news, out);
@@ -154,6 +158,10 @@ impl Followed {
                 let is_go = is_first && self.sampler.as_ref().is_some_and(|it| it.space().is_go());
                 probing::take_outcome(&self.member, &mut self.heap, outcome, is_go, out);
             }
+            Happening::Queued => {
+                let message = "its heap probes wait for others, since --host-budget is spent";
+                self.member.notice("waiting_for_budget", message, out)
+            }
             Happening::Detached(burst) => self.heap.note_detached(burst),
             _ => {}
         }
@@ -192,7 +200,8 @@ impl Followed {
 
     /// `None` if it should have no heap probes.
     fn wanted_probes(&self) -> Option<probing::Terms> {
-        probing::terms(&self.member.policy, self.tier).filter(|_| !self.heap.is_refused)
+        probing::terms(&self.member.policy, self.tier)
+            .filter(|_| !self.heap.is_refused && !self.member.is_excluded())
     }
 
     /// Brings its probes in line with what is wanted. Returns when to look again.
@@ -206,7 +215,8 @@ impl Followed {
         out: &mut Outbox,
     ) -> Option<Moment> {
         let wants_memory = self.member.policy.heap == HeapMode::On || self.tier != Tier::Sizes;
-        let wants_stacks = wants_memory || settings.profile.is_on();
+        let wants_stacks = (wants_memory || settings.profile.is_on()) && !self.member.is_excluded();
+        let wants_memory = wants_memory && wants_stacks;
         match self.stage {
             Stage::Newborn { until } if now < until => return wants_stacks.then_some(until),
             _ if !wants_stacks && self.sampler.is_none() && !self.heap.has_blocks() => return None,
@@ -375,9 +385,13 @@ impl Followed {
         }
     }
 
-    /// Returns whether they were due.
-    pub fn read_sharing(&mut self, now: Moment, window: Duration, jobs: &Jobs) -> bool {
-        let is_due = self.reading_since[0].is_none() && self.vitals.claim_sharing(now, window);
+    /// Returns whether they were due. While it seems to grow, pages that it has freed lazily are
+    /// counted in each round.
+    pub fn read_sharing(&mut self, now: Moment, is_report: bool, jobs: &Jobs) -> bool {
+        let is_urgent = self.is_sampled() && self.vitals.frees_lazily();
+        let is_due = (is_report || is_urgent)
+            && self.reading_since[0].is_none()
+            && self.vitals.claim_sharing(now, self.member.window, is_urgent);
         if is_due {
             self.reading_since[0] = Some(now);
             self.submit(Job::Sharing(None), jobs);
@@ -400,7 +414,11 @@ impl Followed {
         }
         let is_free = jobs.is_none() || self.reading_since[1].is_none();
         if let Some(sampler) = self.sampler.as_mut().filter(|_| is_free) {
-            let reading = sampler.begin_reading(now, self.heap.tracked_since.map(|_| blocks));
+            let reading = sampler.begin_reading(
+                now,
+                self.heap.tracked_since.map(|_| blocks),
+                self.member.window,
+            );
             news.extend(sampler.ask_for_names(now, namer));
             news.extend(sampler.take_names());
             match (reading, jobs) {
@@ -436,12 +454,37 @@ impl Followed {
 
     /// Its size comes last of a round's observations, since that has it judged.
     pub fn observe_size(&mut self, out: &mut Outbox) {
-        if let Some(vitals) =
-            self.vitals.latest.filter(|_| std::mem::take(&mut self.vitals.is_fresh))
+        if let Some(bytes) =
+            self.vitals.size().filter(|_| std::mem::take(&mut self.vitals.is_fresh))
         {
-            let bytes = vitals.sizes.unreclaimable();
-            self.observe([Observation::Size { bytes, open_files: vitals.open_fds }], out);
+            let open_files = self.vitals.latest.and_then(|vitals| vitals.open_fds);
+            self.observe([Observation::Size { bytes, open_files }], out);
         }
+    }
+
+    fn is_sampled(&self) -> bool {
+        self.sampler.as_ref().is_some_and(|sampler| sampler.memory.since.is_some())
+    }
+
+    /// Reads what a leak's event needs beside its evidence, for a process that may get one.
+    pub fn read_context(&mut self, targets: &Targets, out: &mut Outbox) {
+        let member = &mut self.member;
+        if member.program.is_none() && self.vitals.latest.is_some() {
+            member.program = process::program(member.thread).map(|path| shorten_path(&path));
+        }
+        let Some(sampler) = self.sampler.as_mut().filter(|it| it.memory.since.is_some()) else {
+            return;
+        };
+        if let Some(runtime) = sampler.space().unread_runtime()
+            && !std::mem::replace(&mut sampler.memory.was_told_of_runtime, true)
+        {
+            let message = format!(
+                "its {runtime} heap cannot be read, so a leak there gets no line. Native code is still judged"
+            );
+            member.notice("unknown_runtime", message, out);
+        }
+        let headroom = targets.headroom(member.thread);
+        self.observe(headroom.map(Observation::Headroom), out);
     }
 
     /// Call it before each report.

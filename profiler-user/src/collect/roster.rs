@@ -74,6 +74,7 @@ impl Roster {
             None => targets.place_of(child.pid, child.targets),
         };
         child.set_place(place.unwrap_or_default());
+        child.is_worker = true;
         let stage = Stage::Newborn { until: child.image_began + INFANCY };
         self.live.insert(child.id, Followed::new(child, stage, Some(Usage::default())));
     }

@@ -13,7 +13,7 @@ use crate::analysis::profile::ProfileLog;
 use crate::analysis::sites::SiteLog;
 use crate::model::frame::Purpose;
 use crate::model::ids::{Moment, Pid, SiteId, nanos};
-use crate::model::observation::{Burst, Gap, Holding, Observation, Source};
+use crate::model::observation::{Burst, Gap, Holding, OLD_AGE_WINDOWS, Observation, Source};
 use crate::model::reading::{Block, OwnLosses, PAGE_BYTES};
 use crate::model::record::{Backing, MappedCode, Sample, Sampled};
 use crate::runtime::Allocator;
@@ -49,6 +49,8 @@ pub struct MemorySamples {
     pub blocks: BlockSites,
     pub survivors: Survivors,
     pub log: SiteLog,
+    /// The user is told once that its runtime cannot be read.
+    pub was_told_of_runtime: bool,
     mappings: Mappings,
     faults: BTreeMap<Option<SiteId>, Holding>,
     /// The sites that have held memory, and whether the detector has their stacks.
@@ -143,7 +145,7 @@ impl Sampler {
                         || self.memory.faults.contains_key(&Some(site))
                 });
                 let (count, size) = ((bytes / PAGE_BYTES) as f64, bytes as f64);
-                *self.memory.faults.entry(site).or_default() += Holding { count, size, used: size };
+                *self.memory.faults.entry(site).or_default() += Holding::new(count, size, size);
             }
             Sampled::Mapped { range, backing: Backing::Anonymous } => {
                 self.memory.mappings.map(range, site)
@@ -169,6 +171,11 @@ impl Sampler {
             (Sampled::Mapped { .. }, Some(script)) if script.is_pool_mapping(native) => {
                 Purpose::Pool
             }
+            (Sampled::Mapped { .. } | Sampled::Remapped { .. }, _)
+                if native.is_unread_runtimes() =>
+            {
+                Purpose::Allocator
+            }
             (Sampled::Mapped { range, .. }, Some(_)) if is_one_block(range) => Purpose::OneBlock,
             (Sampled::Remapped { .. }, _) => Purpose::OneBlock,
             _ => Purpose::Plain,
@@ -181,7 +188,12 @@ impl Sampler {
     }
 
     /// What each site holds now, if its memory is sampled. `blocks` is `None` with no heap probes.
-    pub fn begin_reading(&mut self, now: Moment, blocks: Option<&[Block]>) -> Option<Reading> {
+    pub fn begin_reading(
+        &mut self,
+        now: Moment,
+        blocks: Option<&[Block]>,
+        window: Duration,
+    ) -> Option<Reading> {
         let (footprint, memory) = (self.allocator().footprint, &mut self.memory);
         // Only the probes of memory tell of the code that it maps.
         self.space_is_current &= memory.since.is_some();
@@ -189,7 +201,9 @@ impl Sampler {
         let sources =
             Source::ALL.into_iter().filter(|&it| it != Source::Malloc || blocks.is_some());
         let mut reading = Reading::new(now, sources);
-        blocks.iter().for_each(|blocks| memory.blocks.read(blocks, footprint, &mut reading));
+        blocks.iter().for_each(|blocks| {
+            memory.blocks.read(blocks, footprint, window.mul_f64(OLD_AGE_WINDOWS), &mut reading)
+        });
         memory.mappings.read(&mut reading);
         memory.faults.iter().for_each(|(&site, &held)| reading.add(Source::Fault, site, held));
         for site in reading.sites() {

@@ -48,11 +48,25 @@ impl VitalsReader {
         self.missed_readings >= MAX_MISSED_READINGS
     }
 
-    /// Whether its shared and private sizes are due. If so, the caller must read them.
-    pub fn claim_sharing(&mut self, now: Moment, window: Duration) -> bool {
+    /// The memory that a leak adds to.
+    pub fn size(&self) -> Option<u64> {
+        let lazily_freed = self.sharing.map_or(0, |sharing| sharing.lazily_freed);
+        Some(self.latest?.sizes.unreclaimable().saturating_sub(lazily_freed))
+    }
+
+    /// Whether only a fresh walk of its page tables can give that.
+    pub fn frees_lazily(&self) -> bool {
+        self.sharing.is_some_and(|sharing| sharing.lazily_freed > 0)
+    }
+
+    /// Whether its shared and private sizes are due, or `is_urgent` and have changed. If so, the
+    /// caller must read them.
+    pub fn claim_sharing(&mut self, now: Moment, window: Duration, is_urgent: bool) -> bool {
         // Even an idle process's share of a page changes, as others map and unmap it.
-        let is_due = (self.sharing_read)
-            .is_none_or(|(at, changed)| now - at >= if changed { window / 4 } else { window });
+        let is_due = (self.sharing_read).is_none_or(|(at, changed)| match changed {
+            true => is_urgent || now - at >= window / 4,
+            false => now - at >= window,
+        });
         if is_due {
             self.sharing_read = Some((now, false));
         }

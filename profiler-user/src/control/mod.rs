@@ -134,7 +134,8 @@ impl Worker {
                     Message::Stop => return,
                 }
             }
-            self.scheduler.advance(Moment::now());
+            self.attachments.limit_host(self.scheduler.host_allowance());
+            self.scheduler.advance(Moment::now(), self.attachments.host_paid_at());
             while let Some(action) = self.scheduler.next_action() {
                 self.act(action);
             }

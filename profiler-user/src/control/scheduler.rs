@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::budget::{self, HostBudget};
+use super::budget;
 use crate::kernel::{Cause, Detachment, Progress, Signal};
 use crate::model::ids::{Moment, ProcessId};
 use crate::model::observation::Burst;
-use crate::model::plan::{HeapRequest, HeapTerms, Order, ProbedFile, Subject};
+use crate::model::plan::{Allowance, HeapRequest, HeapTerms, Order, ProbedFile, Subject};
 use crate::model::record::Happening;
 
 /// A forked child traps on the breakpoints that it inherits, outside any budget, until its
@@ -15,6 +15,10 @@ use crate::model::record::Happening;
 const FORK_GRACE: Duration = Duration::from_millis(100);
 /// A burst that ends this soon after its last probe is live had spent its budget while attaching.
 const SHORTEST_BURST: Duration = Duration::from_millis(5);
+/// Another process may be attached while the host has spent no more than this share of its credit.
+const HOST_ROOM: f64 = 0.25;
+/// A process that has waited this long for the host's budget is told.
+const LONG_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub enum Action {
@@ -29,7 +33,8 @@ pub struct Scheduler {
     /// Whether the kernel has multi-uprobe links.
     pub has_links: bool,
     processes: BTreeMap<ProcessId, Probes>,
-    host_budget: HostBudget,
+    /// When the host's budget next has room for an attachment.
+    next_turn: Moment,
     actions: VecDeque<Action>,
     random: fastrand::Rng,
 }
@@ -37,11 +42,10 @@ pub struct Scheduler {
 #[derive(Default)]
 struct Probes {
     state: State,
-    /// When the cost so far is within the budget again.
-    paid_at: Moment,
     next_burst: Moment,
     /// Whether it is to be forgotten once its probes are gone.
     is_released: bool,
+    was_told_of_wait: bool,
 }
 
 #[derive(Default)]
@@ -50,8 +54,8 @@ enum State {
     Idle,
     /// For its next burst to be due.
     Resting(HeapRequest),
-    /// For room in the host's budget.
-    Queued(HeapRequest),
+    /// For room in the host's budget, since this moment.
+    Queued(HeapRequest, Moment),
     Attached(Attachment),
 }
 
@@ -67,9 +71,9 @@ struct Attachment {
 
 impl Scheduler {
     pub fn new(host_percent: f64, seed: u64) -> Self {
-        let (processes, host_budget, actions) = Default::default();
+        let (processes, next_turn, actions) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
-        Self { host_percent, has_links: false, processes, host_budget, actions, random }
+        Self { host_percent, has_links: false, processes, next_turn, actions, random }
     }
 
     pub fn next_action(&mut self) -> Option<Action> {
@@ -81,7 +85,7 @@ impl Scheduler {
         let wake = |probes: &Probes| match &probes.state {
             State::Idle => None,
             State::Resting(_) => Some(probes.next_burst),
-            State::Queued(_) => self.host_budget.next_vacancy(),
+            State::Queued(..) => Some(self.next_turn),
             State::Attached(attachment) => attachment.deadline(),
         };
         self.processes.values().filter_map(wake).min()
@@ -91,7 +95,7 @@ impl Scheduler {
         let probes = self.processes.entry(process).or_default();
         match (order, &mut probes.state) {
             (Order::Attach(request), state) => *state = State::Resting(request),
-            (Order::Extend(files), State::Resting(request) | State::Queued(request)) => {
+            (Order::Extend(files), State::Resting(request) | State::Queued(request, _)) => {
                 request.files.extend(files)
             }
             (Order::Extend(files), State::Attached(attachment)) if !attachment.is_ending => {
@@ -133,8 +137,7 @@ impl Scheduler {
                     budget::next_burst(paid_at.max(stopped), allowance, self.random.f64())
                 });
                 let probes = self.processes.entry(process).or_default();
-                (probes.state, probes.paid_at, probes.next_burst) =
-                    (State::Idle, paid_at, next_burst);
+                (probes.state, probes.next_burst) = (State::Idle, next_burst);
                 self.tell(process, Happening::Detached(Some(burst)));
                 self.forget_if_released(process);
             }
@@ -148,44 +151,80 @@ impl Scheduler {
         self.tell(process, Happening::Detached(None));
     }
 
+    /// The terms on which all probes together are stopped.
+    pub fn host_allowance(&self) -> Allowance {
+        budget::allowance(self.host_percent, !self.has_links)
+    }
+
     /// Begins the attachments that are due and have room, and ends those that are overdue.
-    pub fn advance(&mut self, now: Moment) {
+    /// `host_paid_at` is when all that probes have cost so far is within the host's budget again.
+    pub fn advance(&mut self, now: Moment, host_paid_at: Moment) {
+        let mut due = Vec::new();
         for (&process, probes) in &mut self.processes {
             probes.state = match std::mem::take(&mut probes.state) {
-                State::Resting(request)
-                    if request.budget_percent.is_some() && now < probes.next_burst =>
+                State::Resting(request) if request.budget_percent.is_none() => {
+                    due.push(request);
+                    State::Idle
+                }
+                State::Resting(request) if now >= probes.next_burst => State::Queued(request, now),
+                State::Queued(request, since)
+                    if now - since >= LONG_WAIT && !probes.was_told_of_wait =>
                 {
-                    State::Resting(request)
+                    probes.was_told_of_wait = true;
+                    self.actions.push_back(Action::Tell(process, Happening::Queued));
+                    State::Queued(request, since)
                 }
-                State::Resting(request) | State::Queued(request) => {
-                    let claim = |own| self.host_budget.claim(process, own, self.host_percent, now);
-                    match request.budget_percent.map(claim) {
-                        Some(None) => State::Queued(request),
-                        granted => {
-                            let HeapRequest { subject, sample_bytes, files, .. } = request;
-                            // A link takes only a process's main thread.
-                            let is_slow = !self.has_links || subject.thread != subject.pid;
-                            let allowance =
-                                granted.flatten().map(|it| budget::allowance(it, is_slow));
-                            let terms = HeapTerms { sample_bytes, allowance };
-                            self.actions.extend([
-                                Action::Begin(subject, terms),
-                                Action::Extend(process, files),
-                            ]);
-                            State::Attached(Attachment::new(terms, now))
-                        }
-                    }
+                State::Attached(attachment)
+                    if attachment.deadline().is_some_and(|it| now >= it) =>
+                {
+                    self.actions.push_back(Action::End(process));
+                    State::Attached(Attachment { is_ending: true, ..attachment })
                 }
-                State::Attached(mut attachment) => {
-                    if attachment.deadline().is_some_and(|deadline| now >= deadline) {
-                        attachment.is_ending = true;
-                        self.actions.push_back(Action::End(process));
-                    }
-                    State::Attached(attachment)
-                }
-                State::Idle => State::Idle,
+                state => state,
             };
         }
+        let allowance = self.host_allowance();
+        if now >= self.next_turn {
+            // Probes that stay attached keep the account a little ahead of the clock.
+            let has_room =
+                host_paid_at - now <= (allowance.burst * allowance.stretch).mul_f64(HOST_ROOM);
+            let next = has_room.then(|| self.take_next_in_turn(now)).flatten();
+            if next.is_some() || !has_room {
+                self.next_turn = now + budget::spacing(allowance);
+            }
+            due.extend(next);
+        }
+        due.into_iter().for_each(|request| self.begin(request, now));
+    }
+
+    /// The one that has grown most while it waited, so that a slow leak gets its turn in the end.
+    fn take_next_in_turn(&mut self, now: Moment) -> Option<HeapRequest> {
+        let claim = |probes: &Probes| match probes.state {
+            State::Queued(HeapRequest { bytes_per_sec, .. }, since) => {
+                Some(u128::from(bytes_per_sec.max(1)) * (now - since + SHORTEST_BURST).as_millis())
+            }
+            _ => None,
+        };
+        let waiting = self.processes.values_mut().filter(|probes| claim(probes).is_some());
+        match std::mem::take(&mut waiting.max_by_key(|probes| claim(probes))?.state) {
+            State::Queued(request, _) => Some(request),
+            _ => None,
+        }
+    }
+
+    fn begin(
+        &mut self,
+        HeapRequest { subject, sample_bytes, budget_percent, files, .. }: HeapRequest,
+        now: Moment,
+    ) {
+        // A link takes only a process's main thread.
+        let is_slow = !self.has_links || subject.thread != subject.pid;
+        let allowance =
+            budget_percent.map(|own| budget::allowance(own.min(self.host_percent), is_slow));
+        let (process, terms) = (subject.process, HeapTerms { sample_bytes, allowance });
+        self.actions.extend([Action::Begin(subject, terms), Action::Extend(process, files)]);
+        self.processes.entry(process).or_default().state =
+            State::Attached(Attachment::new(terms, now));
     }
 
     fn attachment(&mut self, process: ProcessId) -> Option<&mut Attachment> {
@@ -197,7 +236,7 @@ impl Scheduler {
 
     fn end(&mut self, process: ProcessId) {
         match self.processes.get_mut(&process).map(|probes| &mut probes.state) {
-            Some(state @ (State::Resting(_) | State::Queued(_))) => {
+            Some(state @ (State::Resting(_) | State::Queued(..))) => {
                 *state = State::Idle;
                 self.tell(process, Happening::Detached(None));
             }
@@ -210,9 +249,9 @@ impl Scheduler {
     }
 
     fn forget_if_released(&mut self, process: ProcessId) {
-        let is_done = |_: &_, it: &mut Probes| it.is_released && matches!(it.state, State::Idle);
-        for (_, probes) in self.processes.extract_if(process..=process, is_done) {
-            self.host_budget.give_back(process, probes.paid_at);
+        let is_done = |it: &Probes| it.is_released && matches!(it.state, State::Idle);
+        if self.processes.get(&process).is_some_and(is_done) {
+            self.processes.remove(&process);
         }
     }
 
@@ -253,7 +292,13 @@ mod tests {
 
     fn attach(scheduler: &mut Scheduler, process: ProcessId, budget_percent: Option<f64>) {
         let subject = Subject { process, pid: Pid(7), thread: Pid(7) };
-        let request = HeapRequest { subject, sample_bytes: 1, budget_percent, files: Vec::new() };
+        let request = HeapRequest {
+            subject,
+            sample_bytes: 1,
+            budget_percent,
+            bytes_per_sec: 1000 * u64::from(process.0),
+            files: Vec::new(),
+        };
         scheduler.take_order(process, Order::Attach(request));
     }
 
@@ -264,13 +309,22 @@ mod tests {
 
     /// What it does at that moment, as `begin 1` or `end 2`.
     fn steps(scheduler: &mut Scheduler, now: Moment) -> Vec<String> {
-        scheduler.advance(now);
+        steps_with_debt(scheduler, now, now)
+    }
+
+    fn steps_with_debt(
+        scheduler: &mut Scheduler,
+        now: Moment,
+        host_paid_at: Moment,
+    ) -> Vec<String> {
+        scheduler.advance(now, host_paid_at);
         let describe = |action| match action {
             Action::Begin(subject, _) => Some(format!("begin {}", subject.process.0)),
             Action::End(process) => Some(format!("end {}", process.0)),
             Action::Tell(process, Happening::Detached(_)) => {
                 Some(format!("detached {}", process.0))
             }
+            Action::Tell(process, Happening::Queued) => Some(format!("told {}", process.0)),
             _ => None,
         };
         std::iter::from_fn(|| scheduler.next_action()).filter_map(describe).collect()
@@ -313,17 +367,25 @@ mod tests {
     }
 
     #[test]
-    fn a_process_waits_for_the_hosts_budget_unless_it_has_none_of_its_own() {
-        let mut scheduler = Scheduler::new(5.0, 1);
+    fn any_number_of_cheap_processes_are_probed_and_the_fastest_growth_first() {
+        let mut scheduler = Scheduler::new(20.0, 1);
+        (1..=50).for_each(|process| attach(&mut scheduler, ProcessId(process), Some(5.0)));
+        let begun: Vec<_> = (0..50).flat_map(|turn| steps(&mut scheduler, at(50 * turn))).collect();
+        assert_eq!(
+            begun,
+            (1..=50).rev().map(|process| format!("begin {process}")).collect::<Vec<_>>()
+        );
+    }
+
+    #[test]
+    fn while_the_host_is_over_its_budget_a_process_waits_and_is_told_unless_it_has_none() {
+        let mut scheduler = Scheduler::new(20.0, 1);
         attach(&mut scheduler, ONE, Some(5.0));
-        attach(&mut scheduler, TWO, Some(5.0));
-        attach(&mut scheduler, ProcessId(3), None);
-        assert_eq!(steps(&mut scheduler, at(0)), ["begin 1", "begin 3"]);
-        scheduler.take_order(ONE, Order::Release);
-        detached(&mut scheduler, ONE, at(100), at(500));
-        assert_eq!(steps(&mut scheduler, at(100)), ["end 1", "detached 1"]);
-        assert_eq!(scheduler.next_wake(), Some(at(500)));
-        assert_eq!(steps(&mut scheduler, at(500)), ["begin 2"]);
+        attach(&mut scheduler, TWO, None);
+        assert_eq!(steps_with_debt(&mut scheduler, at(0), at(9000)), ["begin 2"]);
+        assert_eq!(steps_with_debt(&mut scheduler, at(5000), at(9000)), ["told 1"]);
+        assert_eq!(steps_with_debt(&mut scheduler, at(6000), at(9000)), [""; 0]);
+        assert_eq!(steps_with_debt(&mut scheduler, at(9000), at(9000)), ["begin 1"]);
     }
 
     #[test]

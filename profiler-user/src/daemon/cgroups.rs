@@ -1,54 +1,102 @@
-//! Joins each cgroup target's readings to its forecast.
+//! Joins cgroups' readings to their forecasts: each cgroup target, and under `--all` each service.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use crate::collect::{Collector, Followed};
 use crate::detect::CgroupForecast;
 use crate::event::Cgroup;
 use crate::model::ids::Moment;
+use crate::model::reading::CgroupMemory;
 use crate::model::settings::Settings;
 
-/// By each target's name.
+/// More than any host has, unless its users make cgroups to no end. Those past it get no events.
+const MAX_SERVICES: usize = 1024;
+
+/// By the target's name, or the service's cgroup. Each has its names and its count of processes.
 #[derive(Default)]
-pub struct Cgroups(HashMap<String, CgroupForecast>);
+pub struct Cgroups(BTreeMap<String, (Cgroup, CgroupForecast)>);
 
-impl Cgroups {
-    pub fn read(&mut self, now: Moment, collector: &Collector, settings: &Settings) {
-        for (index, target) in collector.targets.cgroups() {
-            let sizes = members(collector, index).filter_map(|followed| followed.vitals.latest);
-            let bytes = sizes.map(|vitals| vitals.sizes.unreclaimable()).sum();
-            let forecast = self.0.entry(settings.targets[index].selector.to_string()).or_default();
-            forecast.push(now, target.memory(), bytes, settings.window);
-        }
-    }
+/// One cgroup as of one round.
+#[derive(Default)]
+struct Reading {
+    names: Cgroup,
+    controller: Option<CgroupMemory>,
+    of_processes: u64,
+}
 
-    pub fn report(
-        &self,
-        interval_ns: u64,
-        collector: &Collector,
-        settings: &Settings,
-    ) -> Vec<Cgroup> {
-        let reports = collector.targets.cgroups().filter_map(|(index, target)| {
-            let (own, place) = (&settings.targets[index], target.place());
-            Some(Cgroup {
-                cgroup: place.cgroup.unwrap_or_default(),
-                unit: place.unit,
-                container: place.container,
-                labels: own.policy.labels.clone(),
-                interval_ns,
-                processes: members(collector, index).count() as u64,
-                ..self.0.get(&own.selector.to_string())?.report()
-            })
-        });
-        reports.collect()
-    }
-
-    /// Forgets those that are no longer targets.
-    pub fn retain(&mut self, settings: &Settings) {
-        self.0.retain(|name, _| settings.targets.iter().any(|it| it.selector.to_string() == *name));
+impl Reading {
+    fn add(&mut self, followed: &Followed) {
+        self.names.processes += 1;
+        self.of_processes += followed.vitals.size().unwrap_or(0);
     }
 }
 
-fn members(collector: &Collector, target: usize) -> impl Iterator<Item = &Followed> {
-    collector.roster.live.values().filter(move |followed| followed.member.targets.contains(target))
+impl Cgroups {
+    pub fn read(&mut self, now: Moment, collector: &Collector, settings: &Settings) {
+        let mut before = std::mem::take(&mut self.0);
+        for (key, reading) in targets(collector, settings).chain(services(collector, settings)) {
+            let (_, mut forecast) = before.remove(&key).unwrap_or_default();
+            forecast.push(now, reading.controller, reading.of_processes, settings.window);
+            self.0.insert(key, (reading.names, forecast));
+        }
+    }
+
+    pub fn report(&self, interval_ns: u64) -> impl Iterator<Item = Cgroup> {
+        self.0.values().map(move |(names, forecast)| {
+            let Cgroup { cgroup, unit, container, labels, processes, .. } = names.clone();
+            Cgroup { cgroup, unit, container, labels, processes, interval_ns, ..forecast.report() }
+        })
+    }
+}
+
+fn targets(collector: &Collector, settings: &Settings) -> impl Iterator<Item = (String, Reading)> {
+    collector.targets.cgroups().map(move |(index, target)| {
+        let (own, place) = (&settings.targets[index], target.place());
+        let names = Cgroup {
+            cgroup: place.cgroup.unwrap_or_default(),
+            unit: place.unit,
+            container: place.container,
+            labels: own.policy.labels.clone(),
+            ..Cgroup::default()
+        };
+        let mut reading = Reading { names, controller: target.memory(), of_processes: 0 };
+        let members = collector.roster.live.values().filter(|it| it.member.targets.contains(index));
+        members.for_each(|followed| reading.add(followed));
+        (own.selector.to_string(), reading)
+    })
+}
+
+/// The units and containers that only `--all` covers.
+fn services(collector: &Collector, settings: &Settings) -> BTreeMap<String, Reading> {
+    let (targets, mut services) = (&collector.targets, BTreeMap::<String, Reading>::new());
+    let Some(everyone) = targets.everyone() else { return services };
+    for followed @ Followed { member, .. } in collector.roster.live.values() {
+        let (about, has_target) =
+            (&member.about, targets.cgroups().any(|it| member.targets.contains(it.0)));
+        let name = about.container.as_ref().or(about.unit.as_ref());
+        let Some((name, path)) =
+            name.zip(about.cgroup.as_ref()).filter(|_| !has_target && !member.is_excluded())
+        else {
+            continue;
+        };
+        // A service may have cgroups of its own below its top. One that the memory controller
+        // leaves in a shared cgroup is measured by its processes.
+        let top = path
+            .find(name.as_str())
+            .map(|at| &path[..path[at..].find('/').map_or(path.len(), |end| at + end)]);
+        let key = top.unwrap_or(name);
+        if !services.contains_key(key) && services.len() < MAX_SERVICES {
+            let names = Cgroup {
+                cgroup: top.unwrap_or(path).to_owned(),
+                unit: about.unit.clone(),
+                container: about.container.clone(),
+                labels: settings.targets[everyone].policy.labels.clone(),
+                ..Cgroup::default()
+            };
+            let controller = top.and_then(|top| targets.memory_of(top));
+            services.insert(key.to_owned(), Reading { names, controller, of_processes: 0 });
+        }
+        services.get_mut(key).into_iter().for_each(|reading| reading.add(followed));
+    }
+    services
 }

@@ -7,6 +7,7 @@ use jiff::{Timestamp, Unit};
 use crate::event::{Body, Event, Notice, Process, Stamper, Start};
 use crate::host::system;
 use crate::model::ids::Moment;
+use crate::model::settings::Exclusions;
 use crate::model::text::clip;
 use crate::recording::evidence::{Origin, Stamp};
 use crate::sink::Outputs;
@@ -17,6 +18,8 @@ type Observer = Box<dyn FnMut(&Event)>;
 
 pub struct Emitter {
     pub outputs: Outputs,
+    /// Nothing is sent about these, be it only their end.
+    pub exclusions: Arc<Exclusions>,
     stamper: Stamper,
     observer: Option<Observer>,
     /// What came up before `start`, which must be first. `None` once that is sent.
@@ -33,6 +36,7 @@ impl Emitter {
         let time = Timestamp::now();
         Self {
             outputs,
+            exclusions: Arc::default(),
             stamper,
             observer: None,
             early: Some(Vec::new()),
@@ -70,6 +74,9 @@ impl Emitter {
     }
 
     pub(super) fn emit(&mut self, body: Body) {
+        if body.process().is_some_and(|process| self.exclusions.cover(process)) {
+            return;
+        }
         if let Some(early) = &mut self.early {
             return early.push(body);
         }

@@ -59,7 +59,8 @@ pub struct Daemon {
 
 impl Daemon {
     /// Loads the probes. Nothing is followed until `begin`.
-    pub fn load(settings: Settings, emitter: Emitter) -> Result<Self> {
+    pub fn load(settings: Settings, mut emitter: Emitter) -> Result<Self> {
+        emitter.exclusions = settings.exclusions.clone();
         let targets =
             Targets::resolve(settings.targets.iter().map(|target| &target.selector), None)?;
         system::raise_file_limit();
@@ -226,6 +227,9 @@ impl Daemon {
             self.collector.out.notice(None, "evidence_stopped", format!("{error:#}"));
         }
         outcome.findings.into_iter().for_each(|leak| self.emitter.emit(Body::Leak(leak)));
+        for Notice { process, code, message } in outcome.notices {
+            self.emitter.notice(process.as_ref(), &code, &message);
+        }
         outcome.wishes.into_iter().for_each(|(process, wish)| self.collector.grant(process, wish));
     }
 
@@ -243,9 +247,7 @@ impl Daemon {
                 self.is_finishing,
                 &mut self.emitter,
             ));
-            let bytes =
-                followed.ending().and_then(|ending| ending.sizes).map(|it| it.unreclaimable());
-            followed.observe([Observation::Ended { bytes }], &mut self.collector.out);
+            followed.observe([Observation::Ended {}], &mut self.collector.out);
             self.dispatch(now, &[]);
             reports::exit(&followed)
                 .into_iter()
@@ -259,7 +261,7 @@ impl Daemon {
         let now = Moment::now();
         self.dispatch(now, &[]);
         let interval_ns = nanos(now - self.monitor.reported_at);
-        for cgroup in self.cgroups.report(interval_ns, &self.collector, &self.settings) {
+        for cgroup in self.cgroups.report(interval_ns) {
             self.emitter.emit(Body::Cgroup(cgroup));
         }
         if std::mem::take(&mut self.exits) >= EXITS_WORTH_A_TRIM {
@@ -304,10 +306,10 @@ impl Daemon {
             self.emitter.notice(None, "restart_needed", message);
         }
         if settings != *self.settings {
+            self.emitter.exclusions = settings.exclusions.clone();
             self.settings = Rc::new(settings);
             self.collector.reconfigure(self.settings.clone(), targets)?;
             self.control.set_host_budget(self.settings.host_budget_percent);
-            self.cgroups.retain(&self.settings);
             self.schedule.change(Moment::now(), self.settings.interval, self.settings.window);
             self.emitter.notice(None, "config_reloaded", "the new configuration is in use");
         }

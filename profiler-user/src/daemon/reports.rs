@@ -27,7 +27,7 @@ pub fn start(settings: &Settings) -> Start {
     fn word(value: &impl ValueEnum) -> String {
         value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
-    // `--all` has a default of its own.
+    // A target's table can have settings of its own.
     let policy = match &settings.targets[..] {
         [only] => &only.policy,
         _ => &settings.policy,

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::parameters::{
-    BEYOND_CHANCE, BEYOND_DOUBT, LEAST_EVENNESS, LEAST_PRESENT_PACE, SPAN_TOLERANCE, STALLED_SHARE,
+    BEYOND_CHANCE, BEYOND_DOUBT, LEAST_EVENNESS, LEAST_HELD_RATE, LEAST_PRESENT_PACE, PAUSE_FACTOR,
+    SPAN_TOLERANCE, STALLED_SHARE,
 };
 
 /// The quarters of a window.
@@ -15,6 +16,51 @@ pub struct Curve {
     points: Vec<(f64, f64)>,
     /// The `wander` of all its readings before spikes were dropped. A part keeps the whole's.
     raw_wander: f64,
+}
+
+/// A rate, and how far it may be off.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Rate {
+    pub per_sec: f64,
+    pub error: f64,
+}
+
+/// The stretches in which a curve reached no new high.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Pauses {
+    /// Between two highs.
+    pub longest: Duration,
+    /// Since the last one.
+    pub present: Duration,
+}
+
+impl Pauses {
+    /// Whether the present pause is no more than usual. One up to `short` always is.
+    pub fn are_usual(self, short: Duration) -> bool {
+        self.present <= short.max(self.longest.mul_f64(PAUSE_FACTOR))
+    }
+}
+
+/// The least-squares line, with each point weighed by the time that it stands for.
+fn fit(points: &[(f64, f64)]) -> Option<Rate> {
+    let span = points.last()?.0 - points[0].0;
+    let weight = |index: usize| {
+        points[(index + 1).min(points.len() - 1)].0 - points[index.saturating_sub(1)].0
+    };
+    let mean = |of: &dyn Fn(f64, f64) -> f64| {
+        points
+            .iter()
+            .enumerate()
+            .map(|(index, &(time, value))| weight(index) * of(time, value))
+            .sum::<f64>()
+            / (2.0 * span)
+    };
+    let (middle, level) = (mean(&|time, _| time), mean(&|_, value| value));
+    let per_sec = mean(&|time, value| (time - middle) * (value - level))
+        / mean(&|time, _| (time - middle).powi(2));
+    let scatter = mean(&|time, value| (value - level - per_sec * (time - middle)).powi(2)).sqrt();
+    // Neighbouring readings stray together, so more of them make the slope no surer.
+    (span > 0.0).then_some(Rate { per_sec, error: 2.0 * scatter / span })
 }
 
 /// How far a random walk with the same falls would typically stray.
@@ -33,6 +79,70 @@ impl Curve {
         Self { points, raw_wander: wander(&raw) }
     }
 
+    /// For points that are each the lowest of some time, and so have no spikes.
+    pub fn of_floors(points: Vec<(f64, f64)>) -> Self {
+        Self { points, raw_wander: 0.0 }
+    }
+
+    pub fn rise(&self) -> f64 {
+        self.last() - self.first()
+    }
+
+    /// The lowest point of each of some equal parts of its time.
+    fn floors<const COUNT: usize>(&self) -> Option<[(f64, f64); COUNT]> {
+        let mut floors = [(0.0, f64::INFINITY); COUNT];
+        for &(time, value) in &self.points {
+            let part = ((time - self.points[0].0) / self.span() * COUNT as f64) as usize;
+            let floor = &mut floors[part.min(COUNT - 1)];
+            *floor = if value < floor.1 { (time, value) } else { *floor };
+        }
+        floors.iter().all(|floor| floor.1.is_finite()).then_some(floors)
+    }
+
+    /// Its slope, or that of its floor where a sawtooth makes the other less sure.
+    pub fn rate(&self) -> Option<Rate> {
+        let all = fit(&self.points)?;
+        // Four points can lie on a line by chance.
+        let of_floors = self.floors::<PARTS>().and_then(|floors| fit(&floors));
+        let of_floors = of_floors
+            .map(|it| Rate { error: it.error.max(it.per_sec.abs() / PARTS as f64 / 4.0), ..it });
+        Some(of_floors.filter(|it| it.error < all.error / 2.0).unwrap_or(all))
+    }
+
+    /// Whether its floor rises from each of `COUNT` parts to the next, by `least` in all, and about
+    /// as fast at the end as at the start.
+    pub fn floor_rises<const COUNT: usize>(&self, least: f64) -> bool {
+        let Some(floors) = self.floors::<COUNT>().filter(|_| self.rise() >= least) else {
+            return false;
+        };
+        let rises = || floors.array_windows().map(|[before, after]| after.1 - before.1);
+        let mean = rises().sum::<f64>() / (COUNT - 1) as f64;
+        mean >= least / COUNT as f64
+            && rises().all(|rise| rise >= mean * LEAST_EVENNESS)
+            && rises().next_back() >= rises().next().map(|first| first * LEAST_HELD_RATE)
+    }
+
+    /// A high must be `step` above the one before.
+    pub fn pauses(&self, step: f64) -> Pauses {
+        let (mut high, mut since, mut longest, mut present) =
+            (self.first(), None, 0.0f64, self.span());
+        for &(time, value) in &self.points {
+            if value >= high + step {
+                longest = since.map_or(0.0, |_| longest.max(present));
+                (high, since) = (value, Some(time));
+            }
+            present = since.map_or(present, |since: f64| time - since);
+        }
+        Pauses {
+            longest: Duration::from_secs_f64(longest),
+            present: Duration::from_secs_f64(present),
+        }
+    }
+
+    pub fn duration(&self) -> Duration {
+        Duration::from_secs_f64(self.span())
+    }
+
     fn span(&self) -> f64 {
         self.points.last().zip(self.points.first()).map_or(0.0, |(last, first)| last.0 - first.0)
     }
@@ -44,6 +154,10 @@ impl Curve {
 
     pub fn first(&self) -> f64 {
         self.points.first().map_or(0.0, |point| point.1)
+    }
+
+    pub fn lowest(&self) -> f64 {
+        self.points.iter().map(|point| point.1).reduce(f64::min).unwrap_or(0.0)
     }
 
     pub fn last(&self) -> f64 {

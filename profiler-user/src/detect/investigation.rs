@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::curve::Curve;
+use super::history::Growth;
 use super::parameters::{
-    EARLY_GROWTH_WINDOWS, EXPLAINED_SHARE, LINGER_WINDOWS, LONGEST_LOOK_PATIENCES,
-    MAX_REST_DOUBLINGS, RATE_CHANGE, REST_WINDOWS, SAMPLE_BYTES_LIMITS, SAMPLES_PER_BURST_SECOND,
-    SAMPLES_PER_WINDOW, least_growth, patience,
+    EXPLAINED_SHARE, LINGER_WINDOWS, LONGEST_LOOK_PATIENCES, LOOK_SPANS, MAX_REST_DOUBLINGS,
+    RATE_CHANGE, REST_WINDOWS, SAMPLE_BYTES_LIMITS, SAMPLES_PER_BURST_SECOND, SAMPLES_PER_WINDOW,
+    patience,
 };
 use crate::model::ids::Moment;
 
@@ -16,15 +16,14 @@ pub enum Investigation {
     #[default]
     Idle,
     /// It grows, and heap probes are wanted.
-    Probing { last_growth: Moment, explained_at: Option<Moment>, rests: u32 },
-    /// It still grows at about `rate`, and heap probes have said what they can.
-    Resting { last_growth: Moment, until: Moment, rate: f64, rests: u32 },
+    Probing { growth: Growth, seen_at: Moment, explained_at: Option<Moment>, rests: u32 },
+    /// It still grows, and heap probes have said what they can of it at about `rate`.
+    Resting { growth: Growth, seen_at: Moment, until: Moment, rate: f64, rests: u32 },
 }
 
-pub struct Sighting<'a> {
+pub struct Sighting {
     pub now: Moment,
-    pub memory: &'a Curve,
-    pub is_growing: bool,
+    pub growth: Option<Growth>,
     /// The growth that open leaks account for, in bytes a second.
     pub explained: f64,
     /// For how long heap probes have been at work, all the time or in bursts.
@@ -33,61 +32,59 @@ pub struct Sighting<'a> {
 }
 
 /// The bytes between samples that give enough of them to judge `growth` by.
-pub fn sample_bytes(growth: f64, window: Duration, in_bursts: bool) -> u64 {
-    let per_second = if in_bursts {
-        SAMPLES_PER_BURST_SECOND
-    } else {
-        SAMPLES_PER_WINDOW / window.as_secs_f64()
-    };
+pub fn sample_bytes(growth: f64, span: Duration, in_bursts: bool) -> u64 {
+    let per_second =
+        if in_bursts { SAMPLES_PER_BURST_SECOND } else { SAMPLES_PER_WINDOW / span.as_secs_f64() };
     ((growth / per_second) as u64).clamp(SAMPLE_BYTES_LIMITS.0, SAMPLE_BYTES_LIMITS.1)
 }
 
 impl Investigation {
-    pub fn next(self, seen: &Sighting<'_>) -> Self {
-        let Sighting { now, window, memory, .. } = *seen;
-        let early = window.mul_f64(EARLY_GROWTH_WINDOWS);
-        let (recent, least) =
-            (memory.latest(early), least_growth(memory.last()) * EARLY_GROWTH_WINDOWS);
-        let grows = seen.is_growing || (recent.covers(early) && recent.grows(least));
-        let rate = memory.slope().unwrap_or(0.0);
-        let probe = |rests| Self::Probing { last_growth: now, explained_at: None, rests };
-        match self {
-            Self::Idle if grows => probe(0),
-            Self::Idle => Self::Idle,
-            Self::Probing { last_growth, .. } | Self::Resting { last_growth, .. }
-                if !grows && now - last_growth > window =>
-            {
-                Self::Idle
+    pub fn next(self, seen: &Sighting) -> Self {
+        let Sighting { now, window, .. } = *seen;
+        let probe =
+            |growth, rests| Self::Probing { growth, seen_at: now, explained_at: None, rests };
+        let (before, seen_at) = match self {
+            Self::Idle => return seen.growth.map_or(Self::Idle, |growth| probe(growth, 0)),
+            Self::Probing { growth, seen_at, .. } | Self::Resting { growth, seen_at, .. } => {
+                (growth, seen_at)
             }
-            Self::Probing { last_growth, explained_at, rests } => {
-                let last_growth = if grows { now } else { last_growth };
-                let explained_at = explained_at
-                    .or((seen.explained > 0.0 && seen.explained >= rate * EXPLAINED_SHARE)
-                        .then_some(now));
+        };
+        // Growth in steps shows in a span only while that has one in each of its parts.
+        if seen.growth.is_none() && now - seen_at > window.max(before.span / 2) {
+            return Self::Idle;
+        }
+        let (growth, seen_at) = seen.growth.map_or((before, seen_at), |growth| (growth, now));
+        match self {
+            Self::Probing { explained_at, rests, .. } => {
+                let is_explained = seen.explained > 0.0
+                    && seen.explained >= growth.bytes_per_sec * EXPLAINED_SHARE;
+                let explained_at = explained_at.or(is_explained.then_some(now));
                 let lingered =
                     explained_at.is_some_and(|at| now - at >= window.mul_f64(LINGER_WINDOWS));
                 // A later look must last long enough to find a new leak at all.
                 let looked = rests == 0 || seen.probed_for >= patience(window);
-                if (lingered && looked)
-                    || seen.probed_for >= patience(window) * LONGEST_LOOK_PATIENCES
-                {
-                    let until = now + window * (REST_WINDOWS << rests.min(MAX_REST_DOUBLINGS));
-                    return Self::Resting { last_growth, until, rate, rests: rests + 1 };
+                // Each look that finds no name is longer, so that a slow cache shows itself in the end.
+                let doublings = 1 << rests.min(MAX_REST_DOUBLINGS);
+                let longest = (patience(window) * LONGEST_LOOK_PATIENCES * doublings)
+                    .max(growth.span * LOOK_SPANS);
+                if (lingered && looked) || seen.probed_for >= longest {
+                    let until = now + growth.span * REST_WINDOWS * doublings;
+                    return Self::Resting {
+                        growth,
+                        seen_at,
+                        until,
+                        rate: growth.bytes_per_sec,
+                        rests: rests + 1,
+                    };
                 }
-                Self::Probing { last_growth, explained_at, rests }
+                Self::Probing { growth, seen_at, explained_at, rests }
             }
-            Self::Resting { rate: before, .. }
-                if grows && (rate - before).abs() > before * RATE_CHANGE =>
-            {
-                probe(1)
-            }
-            Self::Resting { until, rests, .. } if grows && now >= until => probe(rests),
-            Self::Resting { last_growth, until, rate, rests } => Self::Resting {
-                last_growth: if grows { now } else { last_growth },
-                until,
-                rate,
-                rests,
+            Self::Resting { until, rate, rests, .. } => match seen.growth {
+                Some(_) if growth.bytes_per_sec > rate * (1.0 + RATE_CHANGE) => probe(growth, 1),
+                Some(_) if now >= until => probe(growth, rests),
+                _ => Self::Resting { growth, seen_at, until, rate, rests },
             },
+            Self::Idle => Self::Idle,
         }
     }
 }
@@ -107,8 +104,12 @@ mod tests {
         for second in 0..300 {
             let next = state.next(&Sighting {
                 now: Moment(u64::from(second) * 1_000_000_000),
-                memory: &curve(second, &size),
-                is_growing: false,
+                growth: Some(curve(second, &size).latest(Duration::from_secs(15)))
+                    .filter(|curve| second >= 15 && curve.grows(1e5))
+                    .map(|curve| Growth {
+                        bytes_per_sec: curve.slope().unwrap(),
+                        span: Duration::from_secs(30),
+                    }),
                 explained: if second >= 45 { 1e6 } else { 0.0 },
                 probed_for: Duration::from_secs(
                     changes.last().map_or(0, |since| u64::from(second - since)),

@@ -1,10 +1,14 @@
 //! A process's leaks: each opens once, and clears when its growth ends.
 
-use super::curve::Curve;
+use std::time::Duration;
+
+use super::case::Case;
 use super::history::History;
-use super::parameters::{MAX_LEAKS, RELEASED_SHARE};
-use super::verdict::{Gauge, Named, Unnamed, Verdicts};
-use crate::event::{ClearReason, Frame, Leak, LeakKind, LeakState};
+use super::parameters::MAX_LEAKS;
+use super::services::{FindingId, Services};
+use super::verdict::{Named, Verdicts};
+use super::wording;
+use crate::event::{ClearReason, Leak, LeakKind};
 use crate::model::ids::Moment;
 
 #[derive(Default)]
@@ -13,29 +17,9 @@ pub struct Leaks {
     opened: u32,
 }
 
-/// One leak, from its opening until its memory is given back.
-struct Case {
-    opening: Leak,
-    named: Option<Named>,
-    overall: Pile,
-    objects: Option<Pile>,
-    /// With the start of the readings that it was measured in. Others have another base.
-    own: Option<(Pile, Moment)>,
-    /// One that has stopped is kept, to tell if its memory is given back after all.
-    is_open: bool,
-}
-
-/// How much a curve has risen since its leak began.
-#[derive(Clone, Copy)]
-struct Pile {
-    base: f64,
-    peak: f64,
-    rate: f64,
-}
-
 impl Leaks {
     fn open_cases(&self) -> impl Iterator<Item = &Case> {
-        self.cases.iter().filter(|case| case.is_open)
+        self.cases.iter().filter(|case| case.is_open())
     }
 
     /// The growth that named leaks account for, or those of one kind, in bytes a second.
@@ -52,22 +36,31 @@ impl Leaks {
         self.open_cases().any(|case| case.opening.kind != LeakKind::Descriptor)
     }
 
+    /// The rate of a leak that heap probes should have a last look at.
+    pub fn to_check(&self, now: Moment, history: &History) -> Option<f64> {
+        self.cases.iter().find(|case| case.needs_check(now, history))?.opening.growth_bytes_per_sec
+    }
+
     /// Opens the verdicts that are news. A named one supersedes the leaks that name no code.
-    pub fn open(&mut self, now: Moment, verdicts: Verdicts, history: &History) -> Vec<Leak> {
+    pub fn open(
+        &mut self,
+        now: Moment,
+        verdicts: Verdicts,
+        history: &History,
+        services: &mut Services,
+    ) -> Vec<Leak> {
         let mut events = Vec::new();
         for named in verdicts.named {
             let key = |named: &Named| (named.kind, named.culprit);
-            let is_known =
-                self.open_cases().any(|it| it.named.as_ref().map(key) == Some(key(&named)));
-            let Some(opening) = named_opening(&named, history).filter(|_| !is_known) else {
+            if self.open_cases().any(|it| it.named.as_ref().map(key) == Some(key(&named))) {
                 continue;
-            };
-            if let Some(opened) =
-                self.add(Case::new(now, opening, Some(named), history), now, history)
-            {
+            }
+            let Some(opening) = wording::named(&named, history) else { continue };
+            if let Some(opened) = self.add(now, opening, Some(named), history, services) {
                 events.push(opened);
-                let vague = self.cases.extract_if(.., |case| case.is_open && case.is_vague());
-                events.extend(vague.map(|case| case.cleared(ClearReason::Superseded)));
+                for case in self.cases.extract_if(.., |case| case.is_open() && case.is_vague()) {
+                    events.push(clear(&case, ClearReason::Superseded, history, services));
+                }
             }
         }
         for unnamed in verdicts.unnamed {
@@ -76,149 +69,83 @@ impl Leaks {
                 _ => self.has_open_memory_leak(),
             };
             if !is_known {
-                let case = Case::new(now, unnamed_opening(unnamed), None, history);
-                events.extend(self.add(case, now, history));
+                events.extend(self.add(
+                    now,
+                    wording::unnamed(unnamed, history),
+                    None,
+                    history,
+                    services,
+                ));
             }
         }
         events
     }
 
-    fn add(&mut self, mut case: Case, now: Moment, history: &History) -> Option<Leak> {
+    fn add(
+        &mut self,
+        now: Moment,
+        opening: Leak,
+        named: Option<Named>,
+        history: &History,
+        services: &mut Services,
+    ) -> Option<Leak> {
+        let finding = FindingId::new(
+            &history.description.process,
+            opening.kind,
+            named.as_ref().map(|it| it.culprit),
+        );
+        let earlier = self
+            .cases
+            .iter()
+            .rfind(|case| case.finding == finding)
+            .and_then(|case| case.cleared_at);
+        let pause = earlier.map_or(Duration::ZERO, |cleared_at| now - cleared_at);
+        let mut case = Case::new(now, opening, finding, named, pause, history);
         // Other evidence opens a leak than clears it. Where they disagree it would flap.
-        if case.review(now, history).is_some() {
+        case.review(now, history);
+        if case.is_doubted() {
             return None;
         }
         if self.cases.len() >= MAX_LEAKS {
-            self.cases.remove(self.cases.iter().position(|case| !case.is_open)?);
+            self.cases.remove(self.cases.iter().position(|case| !case.is_open())?);
         }
         self.opened += 1;
-        case.opening.leak_id = self.opened.to_string();
+        case.opening.leak_id =
+            format!("{}-{}", history.description.process.process_key, self.opened);
+        case.opening.finding_id = Some(finding.to_string());
+        case.opening.processes = Some(services.count(finding, true));
         Some(self.cases.push_mut(case).opening.clone())
     }
 
-    /// Clears the leaks that have stopped or been released, and if the program `is_over`, the rest.
-    pub fn review(&mut self, now: Moment, history: &History, is_over: bool) -> Vec<Leak> {
+    /// Clears the leaks that have stopped, levelled off or been released.
+    pub fn review(&mut self, now: Moment, history: &History, services: &mut Services) -> Vec<Leak> {
         let mut cleared = Vec::new();
         self.cases.retain_mut(|case| {
-            let reason = case.review(now, history).or(is_over.then_some(ClearReason::Exited));
-            if let Some(reason) =
-                reason.filter(|&reason| case.is_open || reason == ClearReason::Released)
-            {
-                cleared.push(case.cleared(reason));
-                case.is_open = false;
+            let Some(reason) = case.review(now, history) else { return true };
+            if reason == ClearReason::Bounded {
+                let (size, process) = (history.sizes.memory().last(), &history.description.process);
+                services.note_bound(now, case.finding, size);
+                services.note_bound(now, FindingId::of_growth(process), size);
             }
-            !is_over && reason != Some(ClearReason::Released)
+            cleared.push(clear(case, reason, history, services));
+            case.cleared_at = Some(now);
+            reason != ClearReason::Released
         });
         cleared
     }
-}
 
-fn named_opening(named: &Named, history: &History) -> Option<Leak> {
-    let stack = history.stack(named.site)?;
-    Some(Leak {
-        kind: named.kind,
-        confidence: (named.confidence * 100.0).round() / 100.0,
-        growth_bytes_per_sec: Some(named.bytes_per_sec.round()),
-        message: named.message(&stack.location),
-        route: named.route.clone(),
-        site: Some(named.site.to_string()),
-        location: Some(stack.location.clone()),
-        stack: Some(Frame::list(stack)),
-        truncated: stack.truncated,
-        ..Leak::default()
-    })
-}
-
-fn unnamed_opening(
-    Unnamed { kind, per_sec, confidence, message, route, suspects }: Unnamed,
-) -> Leak {
-    let of_files = kind == LeakKind::Descriptor;
-    Leak {
-        kind,
-        confidence,
-        growth_bytes_per_sec: (!of_files).then(|| per_sec.round()),
-        growth_fds_per_sec: of_files.then(|| (per_sec * 1e3).round() / 1e3),
-        message,
-        route,
-        suspects,
-        ..Leak::default()
+    /// For a program that is over.
+    pub fn end(&mut self, history: &History, services: &mut Services) -> Vec<Leak> {
+        let open = self.cases.drain(..).filter(Case::is_open);
+        open.map(|case| clear(&case, ClearReason::Exited, history, services)).collect()
     }
 }
 
-impl Case {
-    fn new(now: Moment, opening: Leak, named: Option<Named>, history: &History) -> Self {
-        let gauged_by = |gauge| named.as_ref().filter(|it| it.gauge == gauge);
-        let own = gauged_by(Gauge::Holdings)
-            .and_then(|it| history.culprit_curves(now, it.kind, it.culprit))
-            .map(|curves| (Pile::new(&curves.size), curves.since));
-        let objects = gauged_by(Gauge::OldObjects)
-            .and_then(|_| history.collections.old_objects())
-            .map(|curve| Pile::new(&curve));
-        let overall = Pile::new(overall_curve(opening.kind, history));
-        Self { opening, named, overall, objects, own, is_open: true }
-    }
-
-    fn is_vague(&self) -> bool {
-        matches!(self.opening.kind, LeakKind::Unattributed | LeakKind::Fragmentation)
-    }
-
-    fn review(&mut self, now: Moment, history: &History) -> Option<ClearReason> {
-        let overall = overall_curve(self.opening.kind, history);
-        let mut released = self.overall.is_released(overall);
-        let mut stalled = overall.has_stalled(self.overall.rate);
-        // Old objects rise only at a collection, and memory only by whole pools. Either may pause.
-        if let Some((objects, curve)) = self.objects.as_mut().zip(history.collections.old_objects())
-        {
-            released = objects.is_released(&curve);
-            stalled = curve.has_stalled(objects.rate) && (stalled || self.overall.rate <= 0.0);
-        }
-        if let Some(((own, since), named)) = self.own.as_mut().zip(self.named.as_ref()) {
-            match history.culprit_curves(now, named.kind, named.culprit) {
-                Some(curves) if curves.since == *since => {
-                    released = own.is_released(&curves.size);
-                    stalled = curves.size.has_stalled(named.bytes_per_sec)
-                        && curves.used.has_stalled(named.bytes_per_sec);
-                }
-                // What it held before a gap is not known to be freed, though it is no longer seen.
-                _ => self.own = None,
-            }
-        }
-        released.then_some(ClearReason::Released).or(stalled.then_some(ClearReason::Stopped))
-    }
-
-    fn cleared(&self, reason: ClearReason) -> Leak {
-        let subject = match (&self.opening.location, self.opening.kind) {
-            (Some(location), _) => format!("The leak at {location}"),
-            (None, LeakKind::Descriptor) => "The growth in open files".to_owned(),
-            (None, _) => "The growth in memory".to_owned(),
-        };
-        let ending = match reason {
-            ClearReason::Stopped => "has stopped, and what it added is still held",
-            ClearReason::Released => "has been given back",
-            ClearReason::Superseded => "now has a stack, in another leak",
-            ClearReason::Exited => "went on until the program ended",
-        };
-        Leak {
-            state: LeakState::Cleared,
-            reason: Some(reason),
-            message: format!("{subject} {ending}."),
-            ..self.opening.clone()
-        }
-    }
-}
-
-fn overall_curve(kind: LeakKind, history: &History) -> &Curve {
-    if kind == LeakKind::Descriptor { history.sizes.open_files() } else { history.sizes.memory() }
-}
-
-impl Pile {
-    fn new(curve: &Curve) -> Self {
-        Self { base: curve.first(), peak: curve.last(), rate: curve.slope().unwrap_or(0.0) }
-    }
-
-    fn is_released(&mut self, curve: &Curve) -> bool {
-        self.peak = self.peak.max(curve.last());
-        self.peak > self.base
-            && curve.last() - self.base <= (self.peak - self.base) * RELEASED_SHARE
-    }
+fn clear(case: &Case, reason: ClearReason, history: &History, services: &mut Services) -> Leak {
+    let processes = match case.is_open() {
+        true => services.count(case.finding, false),
+        false => services.open_count(case.finding),
+    };
+    let cleared = wording::cleared(&case.opening, reason, history);
+    Leak { processes: Some(processes), leaked_bytes: case.leaked_bytes(), ..cleared }
 }

@@ -3,6 +3,9 @@
 //! All of it is pure: time is passed in, nothing is read or written, and all iteration is ordered.
 //! So the same observations always give the same findings. docs/verdicts.md has the rules in words.
 
+mod archive;
+mod attribution;
+mod case;
 mod curve;
 mod forecast;
 mod history;
@@ -11,18 +14,21 @@ mod leaks;
 mod parameters;
 mod process;
 mod rules;
+mod services;
 #[cfg(test)]
 mod tests;
 mod timeline;
 mod trend;
 mod verdict;
+mod wording;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::forecast::CgroupForecast;
 pub use self::history::{History, RankedSite};
 use self::process::ProcessDetector;
-use crate::event::Leak;
+use self::services::Services;
+use crate::event::{Leak, Notice};
 use crate::model::ids::{Moment, ProcessId};
 use crate::model::observation::Observation;
 use crate::model::wish::Wish;
@@ -30,12 +36,14 @@ use crate::model::wish::Wish;
 #[derive(Default)]
 pub struct Detector {
     processes: BTreeMap<ProcessId, ProcessDetector>,
+    services: Services,
 }
 
 #[derive(Debug, Default)]
 pub struct Outcome {
     /// The leaks that have opened or cleared.
     pub findings: Vec<Leak>,
+    pub notices: Vec<Notice>,
     pub wishes: Vec<(ProcessId, Wish)>,
 }
 
@@ -49,16 +57,16 @@ impl Detector {
                 self.processes.entry(*id).or_insert_with(new);
             }
             let Some(process) = self.processes.get_mut(id) else { continue };
-            process.observe(now, observation, &mut outcome);
+            process.observe(now, observation, &mut self.services, &mut outcome);
             match observation {
                 Observation::Size { .. } => drop(measured.insert(id)),
-                Observation::Ended { .. } => drop(self.processes.remove(id)),
+                Observation::Ended {} => drop(self.processes.remove(id)),
                 _ => {}
             }
         }
         for id in measured {
             if let Some(process) = self.processes.get_mut(id) {
-                process.judge(now, &mut outcome);
+                process.judge(now, &mut self.services, &mut outcome);
             }
         }
         outcome

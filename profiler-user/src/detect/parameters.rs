@@ -23,6 +23,83 @@ pub const BEYOND_DOUBT: f64 = 15.0;
 /// Growth has stopped when half a window adds less than this share of what it would have.
 pub const STALLED_SHARE: f64 = 0.15;
 
+// Spans longer than a window.
+
+/// The finest step of the long history. It is judged once for each.
+pub const LONG_STEP_WINDOWS: f64 = 0.125;
+/// Its readings are merged while they are closer than their age over this, so any span has as many.
+pub const READINGS_PER_SPAN: u32 = 16;
+/// A weekly cycle is the longest that services commonly have.
+pub const LONGEST_SPAN: Duration = Duration::from_hours(7 * 24);
+/// From one span that is tried to the next. A leak in steps shows only in those with one in each quarter.
+pub const SPAN_RATIO: f64 = 1.25;
+/// The shortest of them. Below it, the window itself tells the same.
+pub const LEAST_LONG_WINDOWS: u32 = 2;
+/// Over a long span. Given a day, nearly any program gains a little, and nobody would act on it.
+pub const LEAST_LONG_GROWTH_BYTES: f64 = 2048.0 * KIB;
+/// The same as a share of its size, where that is more.
+pub const LEAST_LONG_GROWTH_SHARE: f64 = 0.02;
+/// A site that holds less than this is left out of the long history, since most sites do.
+pub const LEAST_ARCHIVED_BYTES: f64 = 32.0 * KIB;
+/// The last rise against the first. With less, the growth is fading, as that of a cache does.
+pub const LEAST_HELD_RATE: f64 = 0.5;
+/// Growth goes on while its present pause is within this factor of the longest before.
+pub const PAUSE_FACTOR: f64 = 1.5;
+/// A new high must be this share of the whole rise above the last, so that noise ends no pause.
+pub const PAUSE_STEP_SHARE: f64 = 1.0 / 64.0;
+/// Of the least growth. A site with less cannot change which others the growth needs.
+pub const MINOR_SHARE: f64 = 0.125;
+/// A process's usual rate is taken over this span, which has several turns of a short cycle.
+pub const USUAL_GROWTH_WINDOWS: u32 = 8;
+/// A pause this short is none.
+pub const SHORT_PAUSE_WINDOWS: f64 = 0.25;
+
+// Cycles.
+
+/// Growth may be part of a cycle whose falls took back this share of it, as cycles differ in height.
+pub const CYCLE_SHARE: f64 = 2.0 / 3.0;
+/// A span of this many cycles shows what is left beneath them.
+pub const CYCLES_PER_SPAN: u32 = 3;
+/// A cycle has ended when it has missed this many turns.
+pub const CYCLE_LIFE: u32 = 2;
+
+// Which sites a process's growth needs.
+
+/// The squared errors by which an explanation without a site must be worse: three deviations.
+pub const NEEDED_MARGIN: f64 = 9.0;
+/// What padding and free lists add to the error of a rate, beside sampling.
+pub const SYSTEMATIC_ERROR: f64 = 0.03;
+/// Small blocks are sampled less often than their share of the count, so a count is less sure.
+pub const COUNT_ERROR_FACTOR: f64 = 2.0;
+/// A rise with a larger error of sampling than this may be only that of a cache which turns over.
+pub const MAX_SAMPLING_ERROR: f64 = 0.25;
+/// Every set of this many of the fastest sites is tried: 1,024 sets.
+pub const MAX_CANDIDATES: usize = 10;
+/// Old blocks that are freed count from this share of a site's growth: a lifetime of 16 spans.
+pub const LEAST_EXPIRED_SHARE: f64 = 0.03;
+/// And from this many samples, which a few long requests cannot make up.
+pub const LEAST_EXPIRED_SAMPLES: f64 = 5.0;
+/// A cache frees more as it fills. Frees that rise less than this from half to half are a line's other work.
+pub const STEADY_EXPIRY: f64 = 1.5;
+
+// Services.
+
+/// A bounded site is judged again once its process is this much larger than where it levelled off.
+pub const BOUND_MARGIN: f64 = 1.2;
+/// The services' sites that are remembered. The oldest are forgotten first.
+pub const MAX_REMEMBERED: usize = 4096;
+/// A worker watched for less has too few readings for each quarter to have two.
+pub const LEAST_WORKER_WINDOWS: f64 = 0.25;
+/// What ended workers showed counts for this long, as their successors may have a fix.
+pub const WORKER_MEMORY_WINDOWS: u32 = 4;
+
+// Urgency.
+
+/// Somebody must be woken for a limit that is this near.
+pub const HIGH_URGENCY: Duration = Duration::from_hours(1);
+/// A service is seldom left running for longer without a release.
+pub const LOW_URGENCY: Duration = Duration::from_hours(7 * 24);
+
 // The growth of a process.
 
 /// In a window. glibc extends its heap by this much, so less can be one step.
@@ -38,23 +115,21 @@ pub const LEAST_GROWTH_FILES: f64 = 8.0;
 pub const LEAST_SITE_GROWTH_BYTES: f64 = 64.0 * KIB;
 /// The ratio within which two rates are the same growth. Sampling and padding move each by a sixth.
 pub const RATE_MATCH: f64 = 1.35;
-/// Allocations less frees, in a window. Fewer may be the blocks of one request in hand.
-pub const LEAST_NET_BLOCKS: f64 = 8.0;
-/// The count of all blocks would match as well without a site that has less of it than this.
-pub const LEAST_BLOCK_SHARE: f64 = 0.02;
+/// Allocations less frees stray by this many with the requests in hand, however calm a curve looks.
+pub const NET_BLOCKS_ERROR: f64 = 2.0;
 
 // Confidence, which ranks the evidence.
 
-/// The growth matches the process's size, or all that it has allocated since its start.
+/// The process's size needs the site, or it matches all that it has allocated since its start.
 pub const CONFIDENCE_MATCHED: f64 = 0.95;
 /// The count of open files is exact, but a server's clients move it too.
 pub const CONFIDENCE_DESCRIPTORS: f64 = 0.9;
-/// The growth matches only the count of blocks, which says nothing of their sizes.
+/// Only the count of blocks needs the site, and that says nothing of their sizes.
 pub const CONFIDENCE_COUNTED: f64 = 0.85;
 /// At most, with small objects: they are taken to belong to the line, and were not seen to.
 pub const CONFIDENCE_WITH_OBJECTS: f64 = 0.8;
-/// Several sites grow, and it is the only one whose rate fits.
-pub const CONFIDENCE_ONLY_FIT: f64 = 0.7;
+/// Each worker was watched only briefly, and a cache that fills for longer looks the same.
+pub const CONFIDENCE_WORKERS: f64 = 0.6;
 /// Nothing is known of a block between bursts.
 pub const CONFIDENCE_BURSTS: f64 = 0.7;
 /// The same with under `MANY_SURVIVORS`.
@@ -67,8 +142,6 @@ pub const CONFIDENCE_FRAGMENTATION: f64 = 0.7;
 pub const CONFIDENCE_UNCOLLECTED: f64 = 0.5;
 /// Only the process's size says so, and a cache that is filling says the same.
 pub const CONFIDENCE_UNATTRIBUTED: f64 = 0.5;
-/// The line that takes new pools is often not the one that keeps the objects.
-pub const CONFIDENCE_POOLS: f64 = 0.4;
 /// Lost samples bend a site's curve, so they leave this share of the confidence.
 pub const LOSS_DISCOUNT: f64 = 0.75;
 /// A loss stays in the curves for one window, and in the curves before a verdict for another.
@@ -84,6 +157,8 @@ pub const LEAST_PROOF_AGE: Duration = Duration::from_secs(10);
 pub const LEAST_SURVIVORS: usize = 10;
 /// With these, it moves it by under a fifth.
 pub const MANY_SURVIVORS: usize = 30;
+/// Three deviations above a count of n lie near n + 3√n + 3, so each is this much more than √n.
+pub const SMALL_COUNT_MARGIN: f64 = 1.0;
 /// A process's survivors take 2 MB at this count, and a burst's end reads each of them.
 pub const MAX_SURVIVORS: usize = 32_768;
 /// As `RATE_MATCH`, for a rate that is scaled up from moments.
@@ -148,10 +223,6 @@ pub const LEAST_CONTAINER_SHARE: f64 = 0.002;
 pub const LEAST_UNEXPLAINED_SHARE: f64 = 1.0 / 3.0;
 /// What is blamed for some growth must be most of it.
 pub const MAIN_SHARE: f64 = 0.5;
-/// Of all new pools. With less, several lines take them in turn and none stands out.
-pub const DOMINANT_POOL_SHARE: f64 = 0.6;
-/// A container is enlarged at least once while the pile that it holds grows by this factor.
-pub const PILE_GROWTH_FACTOR: f64 = 2.0;
 
 // Growth that no stack is blamed for.
 
@@ -159,6 +230,8 @@ pub const PILE_GROWTH_FACTOR: f64 = 2.0;
 pub const LEAST_UNNAMED_BYTES: f64 = 1024.0 * KIB;
 /// Stacks are sampled from half a window into the growth, and a site needs a whole one.
 pub const UNNAMED_WAIT_WINDOWS: f64 = 0.5;
+/// Growth that pauses and goes on is no news for this long.
+pub const NOTICE_SPACING_WINDOWS: u32 = 64;
 /// Live blocks do not grow while they gain less than this share of what the process does.
 pub const FLAT_SHARE: f64 = 0.25;
 /// More would not fit in a line beside their locations.
@@ -175,6 +248,22 @@ pub const LEAST_ROUTE_DESCRIPTORS: u64 = 4;
 
 /// A leak is released when less than this share of what it piled up is left. Allocators keep some.
 pub const RELEASED_SHARE: f64 = 0.25;
+/// A release counts once the process has outlived it by this, as one that is ending frees all.
+pub const RELEASE_WINDOWS: f64 = 0.25;
+/// The same at most. No exit takes longer.
+pub const LONGEST_RELEASE_WAIT: Duration = Duration::from_secs(30);
+/// An open leak may pause for this many times its longest pause so far.
+pub const PAUSE_PATIENCE: u32 = 2;
+/// And for this share of its age, so that a quiet night does not end a leak of days.
+pub const PAUSE_AGE_SHARE: f64 = 0.25;
+/// Growth that has gone on for a window at under this share of its first rate has faded.
+pub const FADED_SHARE: f64 = 0.5;
+/// A site that still makes lasting blocks at this share of its rate, with no growth, replaces old ones.
+pub const REPLACING_SHARE: f64 = 0.3;
+/// Probes look for that over this much of a pause.
+pub const CHECK_WINDOWS: f64 = 0.5;
+/// And no more often than this, since a leak in bursts pauses all the time.
+pub const CHECK_SPACING_WINDOWS: u32 = 2;
 /// For one process, open or stopped. More would be noise to a reader.
 pub const MAX_LEAKS: usize = 64;
 
@@ -186,6 +275,8 @@ pub const EARLY_GROWTH_WINDOWS: f64 = 0.5;
 pub const PATIENCE_PROOF_AGES: u32 = 4;
 /// Probes leave after this many times that patience, with or without a name.
 pub const LONGEST_LOOK_PATIENCES: u32 = 2;
+/// Or after this many of the spans over which the growth shows, if that is longer.
+pub const LOOK_SPANS: u32 = 3;
 /// Named leaks that add up to this share of the growth are the whole of it, within their error.
 pub const EXPLAINED_SHARE: f64 = 0.7;
 /// Probes stay this long after that, since a second leak is named a little after the first.
@@ -194,7 +285,7 @@ pub const LINGER_WINDOWS: f64 = 0.25;
 pub const REST_WINDOWS: u32 = 4;
 /// So that a process is still looked at every 64 windows.
 pub const MAX_REST_DOUBLINGS: u32 = 4;
-/// A rate that moves by this share is another leak, or the end of one, and cuts a rest short.
+/// A rate that rises by this share may be another leak, and cuts a rest short.
 pub const RATE_CHANGE: f64 = 0.5;
 /// Of the growth. They give its rate within a few percent.
 pub const SAMPLES_PER_WINDOW: f64 = 2000.0;
@@ -216,4 +307,16 @@ pub fn patience(window: Duration) -> Duration {
 /// The least change of a size in a window that is growth.
 pub fn least_growth(size: f64) -> f64 {
     LEAST_GROWTH_BYTES.max(size * LEAST_GROWTH_SHARE)
+}
+
+/// The same over a span of several windows.
+pub fn least_long_growth(size: f64) -> f64 {
+    LEAST_LONG_GROWTH_BYTES.max(size * LEAST_LONG_GROWTH_SHARE)
+}
+
+/// The spans longer than a window that are judged, shortest first.
+pub fn long_spans(window: Duration) -> impl Iterator<Item = Duration> {
+    let spans =
+        std::iter::successors(Some(window * LEAST_LONG_WINDOWS), |it| Some(it.mul_f64(SPAN_RATIO)));
+    spans.take_while(|&span| span <= LONGEST_SPAN)
 }

@@ -1,6 +1,8 @@
 //! What a rule can conclude.
 
-use crate::event::{LeakKind, SiteSummary};
+use std::time::Duration;
+
+use crate::event::{Evidence, LeakKind, SiteSummary};
 use crate::model::ids::{CulpritId, SiteId};
 
 /// The conclusions so far. Each rule may add to them, change them or strike them out.
@@ -8,6 +10,10 @@ use crate::model::ids::{CulpritId, SiteId};
 pub struct Verdicts {
     pub named: Vec<Named>,
     pub unnamed: Vec<Unnamed>,
+    /// The growth of sites that free their old blocks, in bytes a second.
+    pub in_caches: f64,
+    /// What a worker has shown in less than a window. It counts once other workers show the same.
+    pub provisional: Vec<Named>,
 }
 
 /// A leak with the code to blame for it.
@@ -25,6 +31,9 @@ pub struct Named {
     /// What the code does, as in `allocates {rate} that is not freed`.
     pub wording: &'static str,
     pub gauge: Gauge,
+    /// Over which it was judged.
+    pub span: Duration,
+    pub evidence: Vec<Evidence>,
     pub route: Option<String>,
 }
 
@@ -45,15 +54,23 @@ pub struct Unnamed {
     pub kind: LeakKind,
     /// Bytes, or open files.
     pub per_sec: f64,
+    pub span: Duration,
     pub confidence: f64,
     pub message: String,
+    pub next_step: String,
     pub route: Option<String>,
     pub suspects: Vec<SiteSummary>,
 }
 
 impl Named {
     /// Heap blocks that are not freed, and that take as much memory as was asked for.
-    pub fn heap(culprit: CulpritId, site: SiteId, bytes_per_sec: f64, confidence: f64) -> Self {
+    pub fn heap(
+        culprit: CulpritId,
+        site: SiteId,
+        bytes_per_sec: f64,
+        span: Duration,
+        confidence: f64,
+    ) -> Self {
         Self {
             kind: LeakKind::Heap,
             culprit,
@@ -64,6 +81,8 @@ impl Named {
             confidence,
             wording: "allocates {rate} that is not freed",
             gauge: Gauge::Holdings,
+            span,
+            evidence: Vec::new(),
             route: None,
         }
     }

@@ -78,7 +78,7 @@ pub struct Site {
     pub reserved_bytes: Option<u64>,
     /// The slope of `live_bytes` over the window.
     pub growth_bytes_per_sec: Option<f64>,
-    /// The innermost frame of the user's own code, such as `add_entry (cache.c:41)`.
+    /// The innermost frame of the application, such as `add_entry (cache.c:41)`.
     pub location: Option<String>,
     /// Innermost frame first.
     pub stack: Vec<Frame>,
@@ -117,12 +117,49 @@ pub enum LeakKind {
 pub enum ClearReason {
     /// Growth stopped, and the memory is still held.
     Stopped,
-    /// What had piled up was given back.
+    /// Growth levelled off, as that of a cache does. The memory is still held, and is no leak.
+    Bounded,
+    /// What had piled up was given back, and the process went on.
     Released,
     /// A later leak explains the same growth better.
     Superseded,
-    /// The process ended, or replaced its program, while it still held the memory.
+    /// The process ended, or replaced its program. What it freed as it did so does not count.
     Exited,
+}
+
+/// A reason to call growth a leak of one line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Evidence {
+    /// The growth of the process's size cannot be explained without this line.
+    NeededBySize,
+    /// Nor can that of the exact count of its blocks.
+    NeededByCount,
+    /// Probes have seen every block since the program began.
+    SeenFromStart,
+    /// Hardly any of the line's old blocks are freed, as a cache's would be.
+    OldBlocksStay,
+    /// Its rate holds over several windows.
+    RateHolds,
+    /// Its blocks outlive bursts of probes, with their content unchanged.
+    SurvivesBursts,
+    /// One container that it adds to keeps growing.
+    ContainerGrows,
+    /// It grew in the same way in workers that have ended.
+    SeenInEarlierWorkers,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Urgency {
+    /// The limit is more than a week away.
+    Low,
+    /// It is within a week, or unknown.
+    Medium,
+    /// It is within an hour.
+    High,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -131,24 +168,54 @@ pub struct Leak {
     pub process: Process,
     /// The same in a leak's `open` and `cleared` events.
     pub leak_id: String,
+    /// The same for one leak in all processes of a service, now and after a restart.
+    pub finding_id: Option<String>,
+    /// How many of them have it open, as of this event.
+    pub processes: Option<u64>,
     pub state: LeakState,
     /// Why it cleared.
     pub reason: Option<ClearReason>,
     pub kind: LeakKind,
-    /// From 0 to 1: a rank of the evidence, not a probability. Bursts and lost samples lower it.
+    /// From 0 to 1: how strong the evidence for its location is. Bursts and lost samples lower it.
     pub confidence: f64,
     /// Null for `descriptor`.
     pub growth_bytes_per_sec: Option<f64>,
     /// For `descriptor`, how fast open files grow.
     pub growth_fds_per_sec: Option<f64>,
+    /// The span of time over which the growth was judged: the window, or longer where it needs that.
+    pub span_ns: Option<u64>,
+    /// What it has added since memtide saw it begin. Null for `descriptor`.
+    pub leaked_bytes: Option<u64>,
+    /// Its share of the process's growth, from 0 to 1, for a leak with a location.
+    pub explained_share: Option<f64>,
+    /// The process's anonymous, shared and swapped memory.
+    pub unreclaimable_bytes: Option<u64>,
+    /// The limit that the process meets first: its cgroup's, or else the host's memory.
+    pub limit_bytes: Option<u64>,
+    /// When the process's growth would reach that limit. Null for `descriptor`, and once cleared.
+    pub seconds_to_limit: Option<f64>,
+    /// By `seconds_to_limit`. Null once cleared.
+    pub urgency: Option<Urgency>,
+    /// The path of the process's executable.
+    pub program: Option<String>,
+    /// The outermost file of script in its stacks.
+    pub script: Option<String>,
     /// The finding in one plain sentence.
     pub message: String,
+    /// What to do about it. Null once cleared.
+    pub next_step: Option<String>,
+    /// Why its line is blamed.
+    #[serde(default)]
+    pub evidence: Vec<Evidence>,
     /// The request route to blame, where one is known.
     pub route: Option<String>,
     /// For `heap` and `mapping`, the guilty stack's id.
     pub site: Option<String>,
-    /// For `heap` and `mapping`, the innermost frame of the user's own code.
+    /// For `heap` and `mapping`, the innermost frame of the application, or else the library's function
+    /// that was called.
     pub location: Option<String>,
+    /// For those kinds, the innermost frame outside the allocator. It may be deep in a library.
+    pub allocated_at: Option<String>,
     /// For `heap` and `mapping`, the guilty stack, innermost frame first.
     pub stack: Option<Vec<Frame>>,
     /// Whether the outer end of the stack is missing.

@@ -25,7 +25,7 @@ pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix([':', ' '])).map(str::trim)
 }
 
-fn kibibytes(text: &str, name: &str) -> Option<u64> {
+pub fn kibibytes(text: &str, name: &str) -> Option<u64> {
     Some(field(text, name)?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
 }
 
@@ -104,6 +104,7 @@ pub fn sharing(thread: Pid) -> Option<Sharing> {
     Some(Sharing {
         proportional: size("Pss")?,
         private: size("Private_Clean")? + size("Private_Dirty")?,
+        lazily_freed: size("LazyFree")?,
     })
 }
 
@@ -139,6 +140,12 @@ pub fn threads(pid: Pid) -> Vec<Thread> {
         Thread { id, stack_pointer: pointer.map(Address) }
     };
     numbered_entries(&format!("/proc/{pid}/task")).map(thread).collect()
+}
+
+/// The path of its executable, as it would name it.
+pub fn program(thread: Pid) -> Option<String> {
+    let path = fs::read_link(format!("/proc/{thread}/exe")).ok()?;
+    Some(path.to_string_lossy().trim_end_matches(" (deleted)").to_owned())
 }
 
 /// The process that a thread belongs to.

@@ -5,6 +5,9 @@ use std::fs;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
+use super::process::kibibytes;
+use crate::model::observation::Headroom;
+
 /// Major, minor and patch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KernelVersion(pub u32, pub u32, pub u32);
@@ -28,6 +31,12 @@ pub fn kernel_release() -> String {
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn headroom() -> Option<Headroom> {
+    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
+    let size = |name| kibibytes(&meminfo, name);
+    Some(Headroom { limit_bytes: size("MemTotal")?, free_bytes: size("MemAvailable")? })
 }
 
 /// The capabilities that probes need and memtide lacks.

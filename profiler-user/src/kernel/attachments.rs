@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::time::clock_getcpuclockid;
-use profiler_common::HeapPlan;
+use profiler_common::{Budget, HeapPlan};
 
 use super::object::Object;
 use super::sys::Table;
 use super::uprobes::{Link, Uprobes};
 use crate::model::ids::{Moment, Pid, ProcessId, nanos};
-use crate::model::plan::{HeapTerms, Prices, ProbedFile, Subject};
+use crate::model::plan::{Allowance, HeapTerms, Prices, ProbedFile, Subject};
 
 /// More threads than this close links no faster.
 const CLOSING_THREADS: usize = 4;
@@ -48,6 +48,8 @@ pub struct Attachments {
     live: HashMap<ProcessId, Arc<Attachment>>,
     plans: Table<u32, HeapPlan>,
     probed_processes: Table<u32, u32>,
+    host_budget: Table<u32, Budget>,
+    host_allowance: Option<Allowance>,
     listener: Listener,
     jobs: mpsc::Sender<(Arc<Attachment>, Vec<ProbedFile>)>,
     last_epoch: u32,
@@ -79,7 +81,29 @@ impl Attachments {
         })?;
         let (plans, probed_processes) =
             (object.table("HEAP_PLANS")?, object.table("PROBED_PROCESSES")?);
-        Ok(Self { live: HashMap::new(), plans, probed_processes, listener, jobs, last_epoch: 0 })
+        Ok(Self {
+            live: HashMap::new(),
+            plans,
+            probed_processes,
+            host_budget: object.table("HOST_BUDGET")?,
+            host_allowance: None,
+            listener,
+            jobs,
+            last_epoch: 0,
+        })
+    }
+
+    /// Sets the limit on what all probes with a budget cost together.
+    pub fn limit_host(&mut self, allowance: Allowance) {
+        if self.host_allowance.replace(allowance) != Some(allowance) {
+            let paid_at_ns = self.host_paid_at().0;
+            let _ = self.host_budget.insert(&0, &Budget { paid_at_ns, ..budget(allowance) });
+        }
+    }
+
+    /// When that cost is within the limit again.
+    pub fn host_paid_at(&self) -> Moment {
+        Moment(self.host_budget.get(&0).map_or(0, |budget| budget.paid_at_ns))
     }
 
     /// Opens an attachment with no probes yet. The last one must have been told as `Detached`.
@@ -98,8 +122,7 @@ impl Attachments {
             emulated_price_ns: nanos(prices.emulated),
             stepped_price_ns: nanos(prices.stepped),
             return_price_ns: nanos(prices.on_return),
-            stretch: terms.allowance.map_or(0, |limit| limit.stretch.into()),
-            credit_ns: terms.allowance.map_or(0, |limit| nanos(limit.burst * limit.stretch)),
+            budget: terms.allowance.map_or(Budget::ZERO, budget),
             ..HeapPlan::ZERO
         };
         self.plans
@@ -141,6 +164,10 @@ impl Drop for Attachments {
     fn drop(&mut self) {
         self.live.drain().for_each(|(_, attachment)| release(attachment));
     }
+}
+
+fn budget(Allowance { stretch, burst }: Allowance) -> Budget {
+    Budget { stretch: stretch.into(), credit_ns: nanos(burst * stretch), paid_at_ns: 0 }
 }
 
 fn release(attachment: Arc<Attachment>) {
@@ -198,7 +225,7 @@ impl Drop for Attachment {
 
         let process = self.subject.process.0;
         let plan = self.plans.get(&process).unwrap_or(HeapPlan::ZERO);
-        let (paid_at, net_blocks) = (Moment(plan.paid_at_ns), plan.net_blocks as i64);
+        let (paid_at, net_blocks) = (Moment(plan.budget.paid_at_ns), plan.net_blocks as i64);
         self.plans.remove(&process);
         let (stopped, cpu) = self.stop();
         self.tell(Progress::Detached(Detachment { stopped, paid_at, cpu, net_blocks }));

@@ -37,6 +37,9 @@ pub struct NamedStack {
     pub frames: Vec<Frame>,
     pub truncated: bool,
     pub location: String,
+    /// The innermost frame outside the allocator, where that is not the location.
+    #[serde(default)]
+    pub allocated_at: Option<String>,
     pub blame: Blame,
 }
 

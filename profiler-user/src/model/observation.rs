@@ -16,6 +16,9 @@ use super::process::Process;
 use super::reading::Collections;
 use super::settings::HeapMode;
 
+/// A block is old from this share of a window. Those of one request in hand never are.
+pub const OLD_AGE_WINDOWS: f64 = 0.25;
+
 /// One fact about one process.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -60,13 +63,12 @@ pub enum Observation {
         changed: Vec<BlockId>,
     },
     Routes(RouteShares),
+    Headroom(Headroom),
     Gap(Gap),
     /// It has replaced its program.
     Executed,
-    /// It has ended or left its targets, with this much unreclaimable memory.
-    Ended {
-        bytes: Option<u64>,
-    },
+    /// It has ended, or left its targets.
+    Ended {},
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +76,20 @@ pub struct Description {
     pub process: Process,
     pub heap: HeapMode,
     pub window: Duration,
+    /// The path of its executable, once it has been looked at closely.
+    #[serde(default)]
+    pub program: Option<String>,
+    /// Whether it was forked, and runs its parent's program.
+    #[serde(default)]
+    pub is_worker: bool,
+}
+
+/// The nearest limit on a process's memory: its cgroup's, or else the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Headroom {
+    pub limit_bytes: u64,
+    /// What can still be taken before it.
+    pub free_bytes: u64,
 }
 
 /// What is watched in a process, and since when. A new start discards the evidence before it.
@@ -87,11 +103,17 @@ pub struct Coverage {
     pub heap_since: Option<Moment>,
     /// Since when no `free` has been missed.
     pub unbroken_since: Option<Moment>,
+    /// The mean bytes between heap samples.
+    #[serde(default)]
+    pub sample_bytes: u64,
     /// Whether heap probes were in place before its program's first instruction, and never left.
     pub has_every_block: bool,
     pub is_unfit_for_probes: bool,
     /// Whether its runtime keeps a heap that no probed allocator sees, as Go's does.
     pub has_private_heap: bool,
+    /// Whether that runtime also frees blocks in collections which memtide cannot see.
+    #[serde(default)]
+    pub has_unseen_collector: bool,
     /// Whether its stacks have an interpreter's frames.
     pub is_script: bool,
 }
@@ -141,6 +163,13 @@ pub struct Holding {
     pub size: f64,
     /// What they take of the process's memory: more by rounding, less by pages never touched.
     pub used: f64,
+    /// The bytes of its blocks that were freed when old, since heap probes came.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub expired: f64,
+}
+
+fn is_zero(figure: &f64) -> bool {
+    *figure == 0.0
 }
 
 impl Holding {
@@ -149,14 +178,23 @@ impl Holding {
         if source == Source::Malloc { self.size } else { self.used }
     }
 
+    pub const fn new(count: f64, size: f64, used: f64) -> Self {
+        Self { count, size, used, expired: 0.0 }
+    }
+
     pub fn times(self, factor: f64) -> Self {
-        Self { count: self.count * factor, size: self.size * factor, used: self.used * factor }
+        Self::new(self.count * factor, self.size * factor, self.used * factor)
     }
 
     /// Drops digits that say nothing, and would be most of a recording.
     pub fn rounded(self) -> Self {
         let count = (self.count * 1e3).round() / 1e3;
-        Self { count, size: self.size.round(), used: self.used.round() }
+        Self {
+            count,
+            size: self.size.round(),
+            used: self.used.round(),
+            expired: self.expired.round(),
+        }
     }
 }
 
@@ -165,6 +203,7 @@ impl AddAssign for Holding {
         self.count += other.count;
         self.size += other.size;
         self.used += other.used;
+        self.expired += other.expired;
     }
 }
 

@@ -96,7 +96,7 @@ pub enum Order {
     /// Probe these files too. It is ignored once detaching has begun.
     Extend(Vec<ProbedFile>),
     Detach,
-    /// No more probes are wanted: detach any, and pass on the process's share of the budget.
+    /// No more probes are wanted: detach any, and forget the process.
     Release,
 }
 
@@ -106,6 +106,8 @@ pub struct HeapRequest {
     pub sample_bytes: u64,
     /// In percent of one CPU. `None` attaches at once, whatever it costs.
     pub budget_percent: Option<f64>,
+    /// The process's growth, by which it takes its turn for the host's budget.
+    pub bytes_per_sec: u64,
     pub files: Vec<ProbedFile>,
 }
 

@@ -52,6 +52,8 @@ pub struct Vitals {
 pub struct Sharing {
     pub proportional: u64,
     pub private: u64,
+    /// Given back with `MADV_FREE`. It stays resident until the kernel needs it.
+    pub lazily_freed: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -38,6 +38,8 @@ pub enum Happening {
         files: usize,
         outcome: Result<(), String>,
     },
+    /// An order to attach has long waited for the host's budget.
+    Queued,
     /// An order to attach has run its course. `None` if it was withdrawn before it began.
     Detached(Option<Burst>),
     MappedCode(MappedCode),

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
 
 use super::ids::Pid;
-use super::process::Label;
+use super::process::{Label, Process};
 
 /// The kernel marks a process with one bit for each target that covers it.
 pub const MAX_TARGETS: usize = 64;
@@ -26,6 +27,7 @@ pub struct Settings {
     pub policy: Arc<Policy>,
     /// If set, only this process takes its target's settings, and its descendants take those.
     pub alone: Option<Pid>,
+    pub exclusions: Arc<Exclusions>,
     pub interval: Duration,
     pub window: Duration,
     pub duration: Option<Duration>,
@@ -58,6 +60,26 @@ impl Settings {
             evidence_file: self.evidence_file.clone(),
             ..wanted.clone()
         }
+    }
+}
+
+/// Processes to leave out, whichever target covers them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Exclusions {
+    pub units: Vec<WildMatch>,
+    pub comms: Vec<WildMatch>,
+}
+
+impl Exclusions {
+    pub fn cover(&self, process: &Process) -> bool {
+        self.comms.iter().any(|glob| glob.matches(&process.comm))
+            || process.unit.as_deref().is_some_and(|unit| self.cover_unit(unit))
+    }
+
+    /// As for `systemctl`, a service may be named without its ending.
+    pub fn cover_unit(&self, unit: &str) -> bool {
+        let short = unit.strip_suffix(".service").unwrap_or(unit);
+        self.units.iter().any(|glob| glob.matches(unit) || glob.matches(short))
     }
 }
 

@@ -17,6 +17,6 @@ pub enum Tier {
     Sizes,
     /// Stacks at mappings and sampled page faults.
     Mappings,
-    /// Heap probes, with this many bytes between samples.
-    Blocks { sample_bytes: u64 },
+    /// Heap probes, with this many bytes between samples. The fastest growth is served first.
+    Blocks { sample_bytes: u64, bytes_per_sec: u64 },
 }

@@ -2,6 +2,9 @@
 
 use super::Allocator;
 
+/// Tells glibc itself from the others.
+pub const OWN_SYMBOL: &str = "__libc_malloc";
+
 pub const ALLOCATOR: Allocator = Allocator {
     name: "malloc",
     markers: &["malloc"],

@@ -9,6 +9,7 @@ mod musl;
 pub mod objects;
 pub mod plumbing;
 mod tcmalloc;
+pub mod unread;
 mod x86_64;
 
 use std::collections::{HashMap, HashSet};
@@ -147,6 +148,11 @@ impl Allocator {
         return_probes: bool,
         first_byte: bool,
     ) -> Option<Vec<Placement>> {
+        // The kernel keeps one list of redirected returns for a thread, and kills a program that
+        // returns in another order. An allocator that we do not know may switch fibers in a lock.
+        let is_known =
+            self.name != glibc::ALLOCATOR.name || symbols.contains_key(glibc::OWN_SYMBOL);
+        let return_probes = return_probes && is_known;
         let mut seen = HashSet::new();
         let functions = self
             .all_functions()
@@ -196,6 +202,7 @@ pub fn is_of_interest(name: &str) -> bool {
             .flat_map(|it| it.all_functions())
             .map(|(name, _)| name)
             .chain(markers)
+            .chain([glibc::OWN_SYMBOL.to_owned()])
             .collect()
     });
     NAMES.contains(name)

@@ -31,6 +31,9 @@ const ALLOCATOR_INTERNALS: &[&str] = &[
     "runtime.",
 ];
 
+/// Those of them that no program gives its own functions. A stack may be cut before the entrance.
+const SURELY_ALLOCATORS: &[&str] = &["je_", "_rjem_", "tcmalloc::", "_mi_", "__libc_malloc"];
+
 /// The starts of names in a language's library. C and C++ reserve those with two underscores.
 const LIBRARY_NAMES: &[&str] = &[
     "__",
@@ -67,6 +70,12 @@ const INSTALLED_PACKAGES: &[&str] = &[
     "/usr/local/share/",
     "/usr/local/lib/x86_64",
 ];
+
+/// Where packages of scripts are installed, beside `INSTALLED_PACKAGES`.
+const PERL_PACKAGES: &[&str] = &["/perl5/", "/site_perl/", "/vendor_perl/"];
+/// Parts of the paths of sources that a build has fetched, or takes from the system.
+const DEPENDENCY_SOURCES: &[&str] =
+    &["/registry/src/", "/git/checkouts/", "/usr/include/", "/third_party/"];
 
 /// Functions that allocate for their caller, in the C library and in well-known programs.
 const WRAPPERS: &[&str] = &[
@@ -137,7 +146,26 @@ pub fn is_script_library(path: &str) -> bool {
     has_any(SCRIPT_LIBRARIES) && !has_any(INSTALLED_PACKAGES)
 }
 
+/// Whether a file of script or a shared object is a package's, and not the application's own.
+pub fn is_package(path: &str) -> bool {
+    let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+    let is_shared_library = name.starts_with("lib")
+        && name.contains(".so")
+        && folder.rsplit('/').take(2).any(|part| ["lib", "lib64"].contains(&part));
+    // A build tool puts the interpreter's tag in the name of an extension, wherever it is installed.
+    let is_built_extension = name.contains(".cpython-") || name.ends_with(".abi3.so");
+    is_shared_library
+        || is_built_extension
+        || INSTALLED_PACKAGES.iter().chain(PERL_PACKAGES).any(|part| path.contains(part))
+}
+
 impl Code<'_> {
+    /// Whether it is a package's code: by its file of script, its shared object, or its source.
+    pub fn is_packaged(&self) -> bool {
+        let is_fetched = |file: &str| DEPENDENCY_SOURCES.iter().any(|part| file.contains(part));
+        self.module.or(self.file).is_some_and(is_package) || self.file.is_some_and(is_fetched)
+    }
+
     fn is_in(&self, libraries: &[&str]) -> bool {
         self.module
             .and_then(|path| path.rsplit('/').next())
@@ -189,8 +217,9 @@ pub fn maps_for_allocator(stack: &[Code<'_>]) -> bool {
     let entered_by = plumbing.iter().take_while(is_native_library).last();
     // In a static program, an allocator's inner functions look like the user's own.
     let is_entrance = |code: &Code<'_>| {
-        code.function
-            .is_some_and(|name| super::is_of_interest(name) || name.starts_with("__libc_malloc"))
+        code.function.is_some_and(|name| {
+            super::is_of_interest(name) || starts_with_any(name, SURELY_ALLOCATORS)
+        })
     };
     plumbing.iter().any(Code::is_allocator_function)
         || stack.iter().any(is_entrance)

@@ -9,12 +9,12 @@ use anyhow::Result;
 use super::delivery::Connection;
 use super::queue::Json;
 use super::stream::write_some;
-use crate::event::{Body, Event, LeakState};
+use crate::event::{Body, Event, LeakState, Urgency};
 
 pub const SOCKET: &str = "/run/systemd/journal/socket";
 
 /// The fields of an event that become fields of its entry, where it has them.
-const SEARCHABLE: [&str; 16] = [
+const SEARCHABLE: [&str; 18] = [
     "type",
     "run",
     "seq",
@@ -26,6 +26,8 @@ const SEARCHABLE: [&str; 16] = [
     "container",
     "verdict",
     "leak_id",
+    "finding_id",
+    "urgency",
     "state",
     "kind",
     "site",
@@ -81,6 +83,7 @@ fn entry(json: &[u8]) -> Result<Vec<u8>> {
 fn priority(body: &Body) -> libc::c_int {
     match body {
         Body::Oom(_) => libc::LOG_ERR,
+        Body::Leak(leak) if leak.urgency == Some(Urgency::High) => libc::LOG_ERR,
         Body::Leak(leak) if leak.state == LeakState::Open => libc::LOG_WARNING,
         Body::Leak(_) | Body::Notice(_) => libc::LOG_NOTICE,
         _ => libc::LOG_INFO,

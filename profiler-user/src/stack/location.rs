@@ -1,4 +1,4 @@
-//! Puts names to a stack, and finds the user's own code in it.
+//! Puts names to a stack, and finds the application's own code in it.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -7,6 +7,9 @@ use super::unwind::{RawStack, Spot};
 use crate::model::frame::{Blame, Frame, NamedStack, Purpose, ScriptLine};
 use crate::model::ids::CulpritId;
 use crate::runtime::plumbing::{self, Code};
+
+/// A call into a library is seldom this deep, and a request in a framework nearly always is.
+const LAUNCHER_DEPTH: usize = 12;
 
 impl RawStack {
     /// Whether the symbolizer has answered for every frame.
@@ -35,18 +38,29 @@ impl RawStack {
             }
         }
         let code: Vec<Code<'_>> = frames.iter().map(code).collect();
-        let mut own = own.into_iter().map(|index| &frames[index]);
+        let own: Vec<&Frame> = own.into_iter().map(|index| &frames[index]).collect();
         let in_library =
             frames.iter().find(|frame| frame.language.is_some() && frame.file.is_some());
-        let (innermost, caller) = (own.next().or(in_library).or(frames.first()), own.next());
+        let allocating = own.first().copied().or(in_library).or(frames.first());
+        let blamed = blamed(&own);
+        let innermost = own.get(blamed).copied().or(allocating);
         let location = innermost.map(describe).unwrap_or_default();
+        let allocated_at = allocating.map(describe).filter(|_| blamed > 0);
 
         // One line reached by many paths is one leak. A native one's caller is part of the key,
-        // because that line may be in a wrapper that memtide does not know.
-        let caller = caller.filter(|_| innermost.is_some_and(|frame| frame.language.is_none()));
+        // because that line may be in a wrapper that memtide does not know, or in a library.
+        let is_own_call = |frame: &Frame| blamed > 0 && !self::code(frame).is_packaged();
+        let may_be_wrapper = innermost.is_some_and(|it| it.language.is_none() && !is_own_call(it));
+        let caller = own.get(blamed + 1).filter(|_| may_be_wrapper);
         let mut hasher = DefaultHasher::new();
         (
-            &location,
+            innermost.map(|frame| match &frame.function {
+                // All the calls within a library's function make one thing for its caller.
+                Some(function) if self::code(frame).is_packaged() && frame.language.is_none() => {
+                    function
+                }
+                _ => &location,
+            }),
             innermost.map(|frame| &frame.file),
             caller.map(|caller| caller.function.as_ref().ok_or(caller.offset)),
         )
@@ -57,8 +71,56 @@ impl RawStack {
             (known, _) => known,
         };
         let blame = Blame { culprit: CulpritId(hasher.finish()), purpose, is_script };
-        NamedStack { frames, truncated: self.truncated, location, blame }
+        NamedStack { frames, truncated: self.truncated, location, allocated_at, blame }
     }
+}
+
+/// Which of the frames outside the allocator is to blame, innermost first.
+///
+/// What a library allocates is its caller's to give back, so that is the application's innermost
+/// frame. One without a name tells less than the library's function that it called.
+fn blamed(frames: &[&Frame]) -> usize {
+    let packaged = frames.iter().take_while(|frame| is_librarys(frame, frames)).count();
+    let (library, application) = frames.split_at(packaged);
+    // A program that only starts a server's loop has not asked for what is allocated deep inside.
+    let only_launches = library.len() >= LAUNCHER_DEPTH
+        && application.iter().all(|frame| frame.function.as_deref().is_none_or(is_entry));
+    let is_launcher = |frame: &&Frame| {
+        frame.language.is_some() && frame.file.as_deref().is_some_and(|it| it.contains("/bin/"))
+    };
+    match application.first() {
+        Some(frame) if frame.function.is_some() && !only_launches && !is_launcher(frame) => {
+            packaged
+        }
+        Some(frame) if frame.language.is_none() && !only_launches => {
+            library.iter().rposition(|frame| frame.function.is_some()).unwrap_or(packaged)
+        }
+        // The application is a package itself.
+        _ => library.iter().position(|frame| frame.function.is_some()).unwrap_or(0),
+    }
+}
+
+fn is_librarys(frame: &Frame, stack: &[&Frame]) -> bool {
+    fn folder(path: &Option<String>) -> Option<&str> {
+        Some(path.as_deref()?.rsplit_once('/')?.0)
+    }
+    let Some(main_script) = stack.iter().rfind(|it| it.language.is_some()) else {
+        return code(frame).is_packaged();
+    };
+    // A package may be installed anywhere, and has its scripts beside its extensions.
+    let is_beside_extension = |own| {
+        folder(&main_script.file) != Some(own)
+            && stack.iter().any(|it| folder(&it.module) == Some(own) && code(it).is_packaged())
+    };
+    code(frame).is_packaged()
+        || match frame.language {
+            Some(_) => folder(&frame.file).is_some_and(is_beside_extension),
+            None => frame.function.is_none(),
+        }
+}
+
+fn is_entry(function: &str) -> bool {
+    ["main", "_start", "<module>", "<main>", "<top (required)>"].contains(&function)
 }
 
 fn is_own_code(spot: &Spot, frame: &Frame, is_script: bool) -> bool {
@@ -135,5 +197,71 @@ fn describe(frame: &Frame) -> String {
     match &frame.function {
         Some(function) => format!("{function} ({place})"),
         None => place,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIBRARY: &str = "/usr/lib/x86_64-linux-gnu/libxml2.so.2";
+
+    fn native(function: &str, module: &str) -> Frame {
+        let function = Some(function.to_owned()).filter(|name| !name.is_empty());
+        Frame { function, module: Some(module.into()), ..Frame::default() }
+    }
+
+    fn python(function: &str, file: &str) -> Frame {
+        let language = Some(crate::model::frame::Language::Python);
+        Frame {
+            function: Some(function.into()),
+            file: Some(file.into()),
+            language,
+            ..Frame::default()
+        }
+    }
+
+    fn index(frames: &[Frame]) -> usize {
+        blamed(&frames.iter().collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn the_application_is_blamed_for_what_a_library_made_for_it_unless_it_has_no_names() {
+        let inside =
+            [native("", LIBRARY), native("xmlNewNode", LIBRARY), native("xmlParse", LIBRARY)];
+        let called_by = |function| [&inside[..], &[native(function, "/usr/bin/shop")]].concat();
+        assert_eq!(
+            [called_by("load"), called_by("main"), called_by("")].map(|it| index(&it)),
+            [3, 3, 2]
+        );
+        assert_eq!(index(&inside), 1);
+        assert_eq!(index(&[native("", "/usr/bin/shop"), native("main", "/usr/bin/shop")]), 0);
+        assert_eq!(
+            index(&[native("grow", "/srv/shop/plugin.so"), native("main", "/usr/bin/shop")]),
+            0
+        );
+    }
+
+    #[test]
+    fn a_package_is_known_by_its_extension_wherever_it_is_installed() {
+        let extension = native("decode", "/srv/deps/codec/_fast.cpython-312-x86_64-linux-gnu.so");
+        let caller = python("load", "/srv/shop/views.py");
+        let wrapper = python("loads", "/srv/deps/codec/__init__.py");
+        assert_eq!(index(&[extension, wrapper, caller.clone()]), 2);
+        assert_eq!(index(&[native("", "/srv/shop/own.so"), caller.clone()]), 1);
+        assert_eq!(index(&[native("pack", "/srv/shop/own.so"), caller]), 0);
+    }
+
+    #[test]
+    fn a_script_that_only_starts_a_framework_is_not_blamed() {
+        let framework =
+            vec![python("handle", "/venv/lib/python3.11/site-packages/web/core.py"); 20];
+        let under = |depth: usize, function, file| {
+            index(&[&framework[..depth], &[python(function, file)]].concat())
+        };
+        assert_eq!(under(20, "checkout", "/srv/shop/views.py"), 20);
+        assert_eq!(under(3, "<module>", "/srv/shop/job.py"), 3);
+        assert_eq!(under(20, "<module>", "/srv/shop/manage.py"), 0);
+        assert_eq!(under(3, "<module>", "/venv/bin/gunicorn"), 0);
     }
 }

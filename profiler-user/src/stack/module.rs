@@ -60,6 +60,14 @@ impl Module {
         interpreter::Kind::find(|name| self.symbol(name).is_some())
     }
 
+    /// The name of the runtime that it holds, if that has a heap which memtide cannot read.
+    pub fn unread_runtime(&self) -> Option<&'static str> {
+        runtime::unread::RUNTIMES
+            .iter()
+            .find(|(_, marker)| self.symbol(marker).is_some())
+            .map(|it| it.0)
+    }
+
     /// Where to probe its allocator, if it has one.
     pub fn placements(&self, return_probes: bool, first_byte: bool) -> Option<Arc<[Placement]>> {
         let place = || {

@@ -9,7 +9,7 @@ use object::{LittleEndian, elf};
 
 use super::elf::{Header, LE, with_sections};
 use crate::model::ids::LinkAddress;
-use crate::runtime::{self, Symbol, Symbols, interpreter, objects};
+use crate::runtime::{self, Symbol, Symbols, interpreter, objects, unread};
 
 const LONGEST_VARIABLE_NAME: usize = 4096;
 
@@ -48,6 +48,7 @@ pub fn of_interest(file: &File) -> Option<Symbols> {
             let is_wanted = |name: &&str| {
                 interpreter::is_of_interest(name)
                     || objects::is_of_interest(name)
+                    || unread::is_of_interest(name)
                     || (symbol.st_type() == elf::STT_FUNC && runtime::is_of_interest(name))
             };
             if let Some(name) = name_at(names, symbol.st_name(LE), LONGEST_NAME).filter(is_wanted) {

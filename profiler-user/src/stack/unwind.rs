@@ -59,6 +59,17 @@ impl RawStack {
         self.spots.iter().map(key).chain([(0, self.purpose as u64)]).collect()
     }
 
+    /// Whether the code that called the C library is a runtime whose heap memtide cannot read.
+    pub fn is_unread_runtimes(&self) -> bool {
+        let mut modules = self.spots.iter().map(|spot| match spot {
+            Spot::InFile(module, _) => Some(module),
+            _ => None,
+        });
+        let caller =
+            modules.find(|it| it.is_none_or(|it| !runtime::plumbing::is_system_library(&it.path)));
+        caller.flatten().is_some_and(|module| module.unread_runtime().is_some())
+    }
+
     /// The same on every host that runs these builds. `salt` keeps the sources of evidence apart.
     pub fn site(&self, salt: u8) -> SiteId {
         let mut digest = Sha256::new_with_prefix([salt | (self.purpose as u8) << 4]);

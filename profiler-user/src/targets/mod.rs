@@ -12,10 +12,12 @@ pub use cgroups::CgroupTarget;
 pub use place::Place;
 
 use crate::host::cgroup::{self, Hierarchy};
-use crate::host::process;
+use crate::host::{process, system};
 use crate::model::failure::Failure;
 use crate::model::ids::{Pid, TargetSet};
+use crate::model::observation::Headroom;
 use crate::model::plan::{Scope, ScopeCgroup, ScopeStep};
+use crate::model::reading::CgroupMemory;
 use crate::model::settings::Selector;
 
 #[derive(Clone)]
@@ -146,6 +148,28 @@ impl Targets {
             }
         }
         members
+    }
+
+    /// The index of `--all`, if it is a target.
+    pub fn everyone(&self) -> Option<usize> {
+        self.list.iter().position(|(_, resolved)| matches!(resolved, Resolved::All))
+    }
+
+    /// For a cgroup as `place_of` names it, for a process that no cgroup target covers.
+    pub fn memory_of(&self, cgroup: &str) -> Option<CgroupMemory> {
+        let hierarchy = self.hierarchies.first()?;
+        hierarchy.memory(&hierarchy.folder(Path::new(cgroup))?)
+    }
+
+    /// The limit that a process would meet first.
+    pub fn headroom(&self, thread: Pid) -> Option<Headroom> {
+        let own = || {
+            let id = self.hierarchies.first()?.id;
+            let (.., path) = cgroup::memberships(thread)?.into_iter().find(|it| it.0 == id)?;
+            let CgroupMemory { unreclaimable, limit, .. } = self.memory_of(&path)?;
+            Some(Headroom { limit_bytes: limit?, free_bytes: limit?.saturating_sub(unreclaimable) })
+        };
+        own().into_iter().chain(system::headroom()).min_by_key(|headroom| headroom.free_bytes)
     }
 
     /// Where a process of these targets runs. If it has already ended, where its target is.

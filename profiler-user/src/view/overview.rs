@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::digest::{self, Digest, Finding, ProcessId, SiteTotal};
 use super::words::{self, escaped};
 use super::{text, units};
-use crate::event::{Oom, Process, Source, Verdict};
+use crate::event::{ClearReason, Oom, Process, Source, Verdict};
 
 const FRAMES_SHOWN: usize = 8;
 
@@ -36,7 +36,9 @@ pub fn headline(digest: &Digest) -> String {
     let verdict = match growing {
         _ if leakers > 1 => format!("Found {found}, in {leakers} processes."),
         _ if leakers == 1 => format!("Found {found}."),
-        _ if !leaks.is_empty() => "No lasting leak: what piled up was released.".into(),
+        _ if !leaks.is_empty() => {
+            "No lasting leak: what piled up was released, or levelled off.".into()
+        }
         _ if !digest.judged => match digest.window_seconds().map(units::span) {
             Some(window) => format!(
                 "Too short to judge: no process was watched for a whole window ({window}). \
@@ -50,7 +52,13 @@ pub fn headline(digest: &Digest) -> String {
                 who(digest, id, &history.process)
             )
         }
-        None => "No leak was found.".into(),
+        None => match ranked.iter().filter(|(_, history)| history.grew_unjudged()).count() as u64 {
+            0 => "No leak was found.".into(),
+            count => format!(
+                "No leak was named, but {} grew for less than a window, too short to judge.",
+                units::counted(count, "process")
+            ),
+        },
     };
     match digest.findings.ooms.len() as u64 {
         0 => verdict,
@@ -98,7 +106,11 @@ fn grouped<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Vec<&'a F
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
     for finding in findings {
         let leak = &finding.leak;
-        let key = (finding.is_unresolved(), leak.kind, &leak.site, &leak.process.comm);
+        let key = (
+            finding.is_unresolved(),
+            leak.kind,
+            leak.finding_id.as_ref().ok_or((&leak.site, &leak.process.comm)),
+        );
         let place = *places.entry(key).or_insert(groups.len());
         groups.resize_with(places.len(), Vec::new);
         groups[place].push(finding);
@@ -125,6 +137,9 @@ fn leak(digest: &Digest, group: &[&Finding]) -> Paragraph {
         escaped(&leak.message).into(),
         format!("{opened}, with confidence {:.2}. {outcome}.", leak.confidence),
     ];
+    if finding.is_unresolved() {
+        sentences.extend(text::outlook(leak));
+    }
     let mut others: BTreeMap<_, _> = group.iter().map(|f| (&f.id, &f.leak.process)).collect();
     if group.len() > others.len() {
         sentences.push(format!("It was found {} times in all.", group.len()));
@@ -138,7 +153,11 @@ fn leak(digest: &Digest, group: &[&Finding]) -> Paragraph {
     }
     let (who, kind) = (who(digest, &finding.id, &leak.process), words::kind(leak.kind));
     Paragraph {
-        label: if finding.is_unresolved() { "LEAK" } else { "RELEASED" },
+        label: match finding.reason() {
+            Some(ClearReason::Released) => "RELEASED",
+            Some(ClearReason::Bounded) => "BOUNDED",
+            _ => "LEAK",
+        },
         severe: finding.is_unresolved(),
         title: format!("{who}: {kind} leak{}{rate}", place.unwrap_or_default()),
         sentences,

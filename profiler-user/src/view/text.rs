@@ -191,7 +191,24 @@ fn leak_title(leak: &Leak) -> String {
 fn leak(leak: &Leak) -> Vec<String> {
     let mut lines = vec![escaped(&leak.message).into()];
     lines.extend(evidence(leak, FRAMES_SHOWN));
+    lines.extend(outlook(leak));
     lines
+}
+
+/// How much has leaked, when that matters, and what to do.
+pub(super) fn outlook(leak: &Leak) -> Vec<String> {
+    let size = leak.leaked_bytes.zip(leak.unreclaimable_bytes).map(|(leaked, size)| {
+        let limit = leak.limit_bytes.zip(leak.seconds_to_limit).map(|(limit, left)| {
+            format!(", which reaches the limit of {} in {}", units::bytes(limit), units::span(left))
+        });
+        format!(
+            "It has added {} to a process of {}{}.",
+            units::bytes(leaked),
+            units::bytes(size),
+            limit.unwrap_or_default()
+        )
+    });
+    size.into_iter().chain(leak.next_step.as_deref().map(|step| escaped(step).into())).collect()
 }
 
 /// A leak's stack, or else its suspects.

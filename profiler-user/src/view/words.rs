@@ -125,6 +125,7 @@ pub fn kind(kind: LeakKind) -> &'static str {
 pub fn reason(reason: ClearReason) -> (&'static str, &'static str) {
     match reason {
         ClearReason::Stopped => ("stopped", "growth stopped, and what piled up is still held"),
+        ClearReason::Bounded => ("bounded", "growth levelled off, as that of a cache does"),
         ClearReason::Released => ("released", "what piled up was released"),
         ClearReason::Superseded => ("superseded", "a later finding explains it better"),
         ClearReason::Exited => ("exited", "the process ended without releasing it"),

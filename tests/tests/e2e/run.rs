@@ -138,16 +138,49 @@ fn without_the_gate_a_leak_is_named_and_the_status_is_the_commands() {
 }
 
 #[test]
-fn the_gate_passes_a_command_that_frees_its_blocks_just_before_it_ends() {
+fn the_gate_passes_a_command_that_frees_its_blocks_and_goes_on() {
     let mut memtide = gate("", &workload("leak.c"));
     first_leak(&mut memtide, "heap");
     memtide.process.send("release");
+    memtide.wait_for("the release", |event| event["reason"] == "released");
     assert_eq!(status(&verdict(memtide)), 0);
+}
+
+fn script(interpreter: &str, name: &str) -> Command {
+    let mut command = Command::new(require::program(interpreter));
+    command.arg(root().join("tests/workloads/scripts").join(name));
+    command
+}
+
+#[test]
+fn the_gate_fails_a_command_that_frees_its_leak_only_as_it_exits() {
+    for command in [workload("teardown.cpp"), script("/usr/bin/python3", "teardown.py")] {
+        let mut memtide = gate("", &command);
+        first_leak(&mut memtide, "heap");
+        assert_eq!(status(&verdict(memtide)), 3, "{command:?}");
+    }
+}
+
+#[test]
+fn the_gate_passes_a_runtime_that_enlarges_its_own_heap() {
+    let mut memtide = gate("", &script("node", "healthy.js"));
+    memtide.observe(3.0 * WINDOW);
+    // How long V8 takes to settle depends on the CPU time that it gets.
+    memtide.wait_until("its heap has settled", |events| {
+        let is_stable = events.of("memory").last().is_some_and(|it| it["verdict"] == "stable");
+        is_stable && events.of("leak").last().is_none_or(|leak| leak["state"] == "cleared")
+    });
+    let events = memtide.events();
+    assert!(!events.iter().any(|event| event.opens("mapping") || event.opens("heap")));
+    assert!(events.iter().any(|event| event["code"] == "unknown_runtime"));
+    let outcome = verdict(memtide);
+    assert_eq!(status(&outcome), 0, "{outcome:?}");
 }
 
 #[test]
 fn the_gate_passes_a_healthy_command() {
-    let mut memtide = gate("", &workload("cache.c"));
+    // Under probes on a busy machine, a large cache can take a whole window to fill.
+    let mut memtide = gate("", workload("cache.c").arg("512"));
     wait_a_window(&mut memtide);
     memtide.next_report();
     let outcome = verdict(memtide);

@@ -39,6 +39,19 @@ fn coroutines_that_switch_stacks_are_unharmed() {
 }
 
 #[test]
+fn an_allocator_that_switches_fibers_in_a_call_is_unharmed() {
+    let program = Workload::new("fibers.c").flags("-fno-builtin");
+    for kind in ["perf", "multi", "session"] {
+        let mut target = Process::ready(&mut program.command());
+        let mut memtide = watch(&target, &format!("{EXACT} --experiment-uprobes {kind}"));
+        assert!(target.ask("again")["allocations"] >= 2000, "with {kind}");
+        target.finish();
+        // A call in one fiber may look like a part of the other's, so the counts are not exact.
+        assert!(memtide.finish().total("free_count") >= 1000, "with {kind}");
+    }
+}
+
+#[test]
 fn longjmp_out_of_a_probed_call_is_unharmed() {
     assert_unharmed("longjmp");
 }

@@ -183,7 +183,7 @@ fn all_covers_its_own_pid_namespace_with_that_namespaces_pids_and_leaves_itself_
     let [present, later] = [&present, &later].map(|process| namespace.pid_of(process));
     assert_eq!(events.pids(), [1, present, later].into());
     assert_eq!([present, later].map(|pid| events.about(pid).count(MARK)), [3, 5]);
-    assert_eq!(events[0]["settings"]["heap"], "off");
+    assert_eq!(events[0]["settings"]["heap"], "auto");
 }
 
 #[test]

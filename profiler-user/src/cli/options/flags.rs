@@ -54,6 +54,12 @@ pub struct Options {
     /// Read settings from a TOML file, and again on SIGHUP. A flag wins over the file
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// Leave out the processes of the units that match, such as 'postgresql*'. Repeatable
+    #[arg(long, value_name = "GLOB", value_parser = values::name)]
+    pub exclude_unit: Vec<String>,
+    /// Leave out the processes whose names match. Repeatable
+    #[arg(long, value_name = "GLOB", value_parser = values::comm_glob)]
+    pub exclude_comm: Vec<String>,
     /// Time between reports [default: 10s; 1s for run and top]
     #[arg(long, value_name = "TIME", value_parser = values::interval)]
     pub interval: Option<Duration>,
@@ -110,7 +116,7 @@ pub struct Options {
 // The settings that a `[[target]]` table can have for itself.
 #[derive(Args, Clone, Debug, Default)]
 pub struct PolicyArgs {
-    /// When to probe the allocator [default: auto; on for run and inspect; off for --all]
+    /// When to probe the allocator [default: auto; on for run and inspect]
     #[arg(long, value_name = "MODE")]
     pub heap: Option<HeapMode>,
     /// Mean bytes between heap samples; 1 tracks every block [default: 8k with --heap on]

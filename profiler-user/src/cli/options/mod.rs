@@ -14,11 +14,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use humantime::format_duration;
+use wildmatch::WildMatch;
 
 use crate::model::failure::Failure;
 use crate::model::process::Label;
 use crate::model::settings::{
-    Capacity, Experiment, HeapMode, MAX_TARGETS, Policy, Profiling, Selector, Settings,
+    Capacity, Exclusions, Experiment, HeapMode, MAX_TARGETS, Policy, Profiling, Selector, Settings,
     SyscallMode, Target,
 };
 use crate::recording::store::Retention;
@@ -68,6 +69,10 @@ impl Options {
                 self.targets(config, targets, heap)?
             },
             alone: None,
+            exclusions: Arc::new(Exclusions {
+                units: globs(&self.exclude_unit, &file.exclude_unit),
+                comms: globs(&self.exclude_comm, &file.exclude_comm),
+            }),
             interval,
             window,
             duration: self.duration.or(file.duration),
@@ -142,7 +147,6 @@ impl Options {
                     return Err(placed(place, format!("more than {MAX_TARGETS} targets"))
                         .hint("watch a cgroup that holds several of them, or --all"));
                 }
-                let heap = if selector == Selector::All { HeapMode::Off } else { heap };
                 let policy = policy(&[&self.policy, own, &config.top.options.policy], heap);
                 targets.push(Target { selector, policy: policy.map_err(|e| placed(place, e))? });
             }
@@ -155,6 +159,11 @@ impl Options {
         targets.sort_by_key(|target| target.selector == Selector::All);
         Ok(targets)
     }
+}
+
+/// A flag leaves out more than the file does, and never less.
+fn globs(flags: &[String], file: &[String]) -> Vec<WildMatch> {
+    flags.iter().chain(file).map(|glob| WildMatch::new(glob)).collect()
 }
 
 fn placed(place: Option<&String>, problem: String) -> Failure {

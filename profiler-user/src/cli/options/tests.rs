@@ -34,13 +34,13 @@ fn each_command_has_its_defaults() {
 }
 
 #[test]
-fn all_comes_last_and_has_no_heap_probes_unless_asked() {
+fn all_comes_last_and_has_heap_probes_unless_told_not_to() {
     let settings = watch("--all --pid 7,3 --unit a --pid 7 --unit a", "");
     let targets: Vec<_> =
         settings.targets.iter().map(|t| (t.selector.to_string(), t.policy.heap)).collect();
     let (auto, off) = (HeapMode::Auto, HeapMode::Off);
-    assert_eq!(targets, [("pid 3,7".into(), auto), ("unit a".into(), auto), ("all".into(), off)]);
-    assert_eq!(watch("--all --heap auto", "").targets[0].policy.heap, auto);
+    assert_eq!(targets, [("pid 3,7".into(), auto), ("unit a".into(), auto), ("all".into(), auto)]);
+    assert_eq!(watch("--all --heap off", "").targets[0].policy.heap, off);
 }
 
 #[test]

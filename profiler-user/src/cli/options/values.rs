@@ -93,6 +93,11 @@ pub fn name(text: &str) -> Parsed<String> {
     }
 }
 
+/// The kernel cuts a name, so one that is typed whole is cut too.
+pub fn comm_glob(text: &str) -> Parsed<String> {
+    if text.contains(['*', '?']) { name(text) } else { comm(text) }
+}
+
 pub fn comm(text: &str) -> Parsed<String> {
     match text.len() {
         0 => Err("it is empty".into()),

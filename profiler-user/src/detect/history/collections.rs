@@ -90,13 +90,20 @@ impl CollectionHistory {
             true => NO_COLLECTION_PATIENCE_WINDOWS,
             false => COLLECTION_PATIENCE_WINDOWS,
         };
+        // The first collection for long may be freeing it all just now.
+        let [latest, before] = self.latest;
+        let is_sweeping = now - latest < window && latest - before > window;
         if (left_alone && swept_within(window)) || has_nothing_new {
             Garbage::RuledOut
-        } else if span >= window * patience {
+        } else if span >= window * patience && !is_sweeping {
             Garbage::Overdue
         } else {
             Garbage::Possible
         }
+    }
+
+    pub fn sweeps_lazily(&self) -> bool {
+        self.readings.last().is_some_and(|last| last.sweeps_lazily)
     }
 
     /// What the objects that have outlived several collections take, where the runtime counts them.
@@ -150,6 +157,12 @@ mod tests {
         assert_eq!(settled(|_| RUBY), None);
         let often = |second| Collections { count: 9 * second, thorough: second, ..RUBY };
         assert_eq!(settled(often), Some((27, Garbage::RuledOut)));
+    }
+
+    #[test]
+    fn a_rare_collection_gets_a_window_to_free_what_has_piled_up() {
+        let at_10_and_75 = |second| Collections { count: (second + 55) / 65, ..RUBY };
+        assert_eq!(settled(at_10_and_75), Some((94, Garbage::Overdue)));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod bursts;
 mod collections;
 mod containers;
+mod levels;
 mod sites;
 mod sizes;
 
@@ -11,10 +12,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use self::bursts::BurstHistory;
+pub use self::bursts::Recycling;
 use self::collections::CollectionHistory;
 pub use self::collections::Garbage;
 use self::containers::{Container, Containers};
+use self::levels::Levels;
 pub use self::sites::{RankedSite, SiteHistory};
+pub use self::sizes::Growth;
 use self::sizes::Sizes;
 use super::curve::Curve;
 use super::parameters::{LOSS_WINDOWS, MAX_SUMMARIES};
@@ -22,7 +26,9 @@ use super::timeline::Timeline;
 use crate::event::{LeakKind, SiteSummary};
 use crate::model::frame::{Blame, NamedStack, Purpose};
 use crate::model::ids::{CulpritId, Moment, SiteId};
-use crate::model::observation::{Coverage, Description, Gap, Observation, RouteShares, Source};
+use crate::model::observation::{
+    Coverage, Description, Gap, Headroom, Observation, RouteShares, Source,
+};
 
 pub struct History {
     pub description: Description,
@@ -32,13 +38,18 @@ pub struct History {
     pub heap: SiteHistory,
     /// Running totals of allocations and of frees.
     pub heap_calls: Timeline<(u64, u64)>,
+    /// Allocations less frees, since the first of those totals.
+    pub net_blocks: Levels,
+    /// All that heap probes see. It shows a cycle whose memory the allocator never gives back.
+    pub heap_levels: Levels,
+    /// Where `heap_levels` stood when the present probes came, and where it stands.
+    heap_level: (f64, f64),
+    pub headroom: Option<Headroom>,
     pub bursts: BurstHistory,
     pub mappings: SiteHistory,
     pub faults: SiteHistory,
     pub containers: Containers,
     pub routes: RouteShares,
-    /// A script's size when its mappings came to be sampled.
-    pub first_size: Option<f64>,
     /// The largest heap sites when probes last left.
     pub last_heap_sites: Vec<SiteSummary>,
     stacks: BTreeMap<SiteId, Rc<NamedStack>>,
@@ -50,6 +61,7 @@ pub struct CulpritCurves {
     /// The bytes asked for.
     pub size: Curve,
     pub used: Curve,
+    pub expired: Curve,
     /// Where the unbroken readings begin.
     pub since: Moment,
 }
@@ -65,12 +77,15 @@ impl History {
             collections,
             heap,
             heap_calls,
+            net_blocks: Levels::default(),
+            heap_levels: Levels::default(),
+            heap_level: (0.0, 0.0),
+            headroom: None,
             bursts,
             mappings,
             faults,
             containers,
             routes,
-            first_size: None,
             last_heap_sites,
             stacks,
             last_loss: None,
@@ -87,10 +102,18 @@ impl History {
             }
             Observation::Collections(reading) => self.collections.push(now, *reading, window),
             &Observation::HeapCalls { at, allocations, frees } => {
-                self.heap_calls.push(at, (allocations, frees), window)
+                self.heap_calls.push(at, (allocations, frees), window);
+                self.net_blocks.push(at, allocations as f64 - frees as f64, window);
             }
             Observation::Holdings { at, source, sites } => match source {
-                Source::Malloc => self.heap.push(*at, sites, window),
+                Source::Malloc => {
+                    self.heap.push(*at, sites, window);
+                    if self.unbroken_heap().is_some() {
+                        self.heap_level.1 =
+                            self.heap_level.0 + sites.iter().map(|it| it.1.used).sum::<f64>();
+                        self.heap_levels.push(*at, self.heap_level.1, window);
+                    }
+                }
                 Source::Mmap => self.mappings.push(*at, sites, window),
                 Source::Fault => self.faults.push(*at, sites, window),
             },
@@ -102,12 +125,11 @@ impl History {
                 self.bursts.push(burst, born, freed, changed)
             }
             Observation::Routes(routes) => self.routes = routes.clone(),
+            Observation::Headroom(headroom) => self.headroom = Some(*headroom),
             Observation::Gap(Gap::Mappings) => self.mappings = SiteHistory::default(),
             Observation::Gap(Gap::Samples) => self.last_loss = Some(now),
             Observation::Executed => *self = Self::new(self.description.clone()),
-            // What it gave back just before its end decides whether a leak was released.
-            &Observation::Ended { bytes: Some(bytes) } => self.sizes.push(now, bytes, None, window),
-            Observation::Ended { bytes: None } => {}
+            Observation::Ended {} => {}
         }
     }
 
@@ -118,11 +140,12 @@ impl History {
             || (coverage.heap_since != before.heap_since && before.heap_since.is_some())
         {
             self.last_heap_sites = self.summaries(Source::Malloc);
-            (self.heap, self.heap_calls, self.bursts) = Default::default();
+            (self.heap, self.heap_calls, self.net_blocks, self.bursts) = Default::default();
+            self.heap_level.0 = self.heap_level.1;
         }
         if is_new_sampling {
             (self.mappings, self.faults, self.containers) = Default::default();
-            (self.stacks, self.last_heap_sites, self.first_size) = Default::default();
+            (self.stacks, self.last_heap_sites) = Default::default();
         }
     }
 
@@ -131,7 +154,6 @@ impl History {
         if !self.coverage.is_script || self.coverage.mappings_since.is_none() {
             return;
         }
-        self.first_size.get_or_insert(self.sizes.memory().last());
         // Without heap probes, a block shows only if the allocator gives it a mapping of its own.
         let (holdings, is_block): (_, fn(Purpose) -> bool) = match self.unbroken_heap() {
             Some(heap) => (heap, |purpose| purpose != Purpose::Pool),
@@ -181,6 +203,25 @@ impl History {
         self.stacks.get(&site).map(Rc::as_ref)
     }
 
+    /// The outermost file of script in a site's stack, or else in any.
+    pub fn script(&self, site: Option<SiteId>) -> Option<String> {
+        let mut stacks =
+            site.and_then(|site| self.stacks.get(&site)).into_iter().chain(self.stacks.values());
+        stacks.find_map(|stack| {
+            let mut scripts = stack.frames.iter().rev().filter(|frame| frame.language.is_some());
+            scripts.find_map(|frame| {
+                frame.file.clone().filter(|file| !stack.truncated && !file.starts_with('<'))
+            })
+        })
+    }
+
+    /// Whether a `rise` over a `span` may be only the upswing of a cycle that has repeated.
+    pub fn is_cycle(&self, now: Moment, rise: f64, span: Duration) -> bool {
+        [&self.sizes.levels, &self.heap_levels]
+            .iter()
+            .any(|levels| levels.is_cycle(now, rise, span))
+    }
+
     /// `None` until the site has its names.
     pub fn blame(&self, site: SiteId) -> Option<Blame> {
         self.stack(site).map(|stack| stack.blame)
@@ -221,7 +262,32 @@ impl History {
             since: holdings.since?,
             size: holdings.curve_of(&sites, |held| held.size),
             used: holdings.curve_of(&sites, |held| held.used),
+            expired: holdings.curve_of(&sites, |held| held.expired),
         })
+    }
+
+    /// How fast a culprit has made blocks that last, since heap probes last came.
+    pub fn lasting_bytes_per_sec(&self, now: Moment, culprit: CulpritId) -> Option<f64> {
+        let is_own = |site| self.blame(site).is_some_and(|blame| blame.culprit == culprit);
+        if let Some(heap) = self.unbroken_heap() {
+            let held: f64 =
+                heap.sites().filter(|&site| is_own(site)).map(|site| heap.latest(site).size).sum();
+            return Some(held / (now - self.coverage.unbroken_since?).as_secs_f64());
+        }
+        let live = self
+            .bursts
+            .survivors
+            .iter()
+            .filter(|(_, it)| it.fingerprint.is_some() && is_own(it.site));
+        let probed: Duration =
+            self.bursts.bursts.iter().map(|burst| burst.span.end - burst.span.start).sum();
+        (!probed.is_zero())
+            .then(|| live.map(|(_, it)| it.weight.size).sum::<f64>() / probed.as_secs_f64())
+    }
+
+    /// Allocations less frees, over the last window of probes.
+    pub fn recent_net_blocks(&self) -> Curve {
+        self.heap_calls.curve(|&(made, freed)| made as f64 - freed as f64)
     }
 
     /// The largest sites of one source, without their stacks.

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::detect::archive::{Archive, Merge};
 use crate::detect::curve::Curve;
+use crate::detect::parameters::LEAST_ARCHIVED_BYTES;
 use crate::detect::timeline::Timeline;
 use crate::model::ids::{Moment, SiteId};
 use crate::model::observation::{Holding, Source};
@@ -11,10 +13,34 @@ use crate::model::observation::{Holding, Source};
 /// `None` holds the memory whose stack is unknown.
 type Holdings = BTreeMap<Option<SiteId>, Holding>;
 
+/// The least that each of the larger sites held over a stretch of time, in order of site.
+struct Floors(Vec<(SiteId, Holding)>);
+
+impl Floors {
+    fn of(&self, site: SiteId) -> Option<&Holding> {
+        self.0.binary_search_by_key(&site, |&(site, _)| site).ok().map(|index| &self.0[index].1)
+    }
+}
+
+impl Merge for Floors {
+    fn merge(&mut self, later: Self) {
+        self.0.retain_mut(|(site, held)| {
+            let Some(later) = later.of(*site) else { return false };
+            *held = if later.used < held.used {
+                Holding { expired: held.expired, ..*later }
+            } else {
+                *held
+            };
+            true
+        });
+    }
+}
+
 /// For one source.
 #[derive(Default)]
 pub struct SiteHistory {
     timeline: Timeline<Holdings>,
+    archive: Archive<Floors>,
     /// Its first reading. Nothing is known of what was made before that.
     pub since: Option<Moment>,
 }
@@ -30,7 +56,16 @@ pub struct RankedSite {
 impl SiteHistory {
     pub fn push(&mut self, at: Moment, sites: &[(Option<SiteId>, Holding)], window: Duration) {
         self.since.get_or_insert(at);
-        self.timeline.push(at, sites.iter().copied().collect(), window);
+        let holdings: Holdings = sites.iter().copied().collect();
+        let large = holdings.iter().filter(|(_, held)| held.size >= LEAST_ARCHIVED_BYTES);
+        let large = large.filter_map(|(&site, &held)| Some((site?, held)));
+        self.archive.push(at, Floors(large.collect()), window);
+        self.timeline.push(at, holdings, window);
+    }
+
+    /// The same as `curve_of`, from its first reading or a week ago.
+    pub fn floors_of(&self, sites: &[SiteId], value: impl Fn(&Holding) -> f64) -> Curve {
+        self.archive.curve(|floors| value(&sites.iter().filter_map(|&site| floors.of(site)).sum()))
     }
 
     pub fn curve_of(&self, sites: &[SiteId], value: impl Fn(&Holding) -> f64) -> Curve {
@@ -96,7 +131,7 @@ mod tests {
 
     #[test]
     fn what_is_past_the_top_or_has_no_stack_is_summed_and_not_lost() {
-        let holding = |size| Holding { count: 1.0, size, used: size };
+        let holding = |size| Holding::new(1.0, size, size);
         let mut history = SiteHistory::default();
         for second in 0..3u32 {
             let growing = holding(100.0 * f64::from(second));

@@ -1,9 +1,13 @@
-//! A process's size and open files over the window.
+//! A process's size and open files, over the window and over longer spans.
 
 use std::time::Duration;
 
+use super::levels::Levels;
 use crate::detect::curve::Curve;
-use crate::detect::parameters::{LEAST_GROWTH_FILES, least_growth};
+use crate::detect::parameters::{
+    EARLY_GROWTH_WINDOWS, LEAST_GROWTH_BYTES, LEAST_GROWTH_FILES, SHORT_PAUSE_WINDOWS,
+    least_growth, least_long_growth, long_spans,
+};
 use crate::detect::timeline::Timeline;
 use crate::detect::trend::Trend;
 use crate::event::Verdict;
@@ -13,12 +17,28 @@ use crate::model::ids::Moment;
 pub struct Sizes {
     /// Unreclaimable bytes, and open files.
     timeline: Timeline<(u64, u64)>,
+    pub levels: Levels,
     memory: Curve,
+    floors: Curve,
     open_files: Curve,
     memory_trend: Trend,
     file_trend: Trend,
-    /// When its verdict became `growing`, which is a window after the growth began.
-    pub growing_since: Option<Moment>,
+    /// Over the shortest span that shows any, beyond what a cycle explains.
+    pub growth: Option<Growth>,
+    /// The same with less proof. Evidence takes a span more to gather, so that starts early.
+    pub early_growth: Option<Growth>,
+    /// Those two, over the spans longer than a window.
+    long: [Option<Growth>; 2],
+    /// When `growth` came to be seen, and when it had begun.
+    pub growing_since: Option<(Moment, Moment)>,
+    /// Whether the last reading began a new stretch of the long history.
+    pub is_long_due: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Growth {
+    pub bytes_per_sec: f64,
+    pub span: Duration,
 }
 
 impl Sizes {
@@ -27,13 +47,66 @@ impl Sizes {
         self.timeline.push(now, (bytes, open_files), window);
         self.memory = self.timeline.curve(|reading| reading.0 as f64);
         self.open_files = self.timeline.curve(|reading| reading.1 as f64);
-        self.memory_trend.update(&self.memory, window, least_growth(self.memory.last()));
+        let least = least_growth(self.memory.last());
+        self.memory_trend.update(&self.memory, window, least);
         self.file_trend.update(&self.open_files, window, LEAST_GROWTH_FILES);
-        self.growing_since = self.is_growing().then(|| self.growing_since.unwrap_or(now));
+        self.is_long_due = self.levels.push(now, bytes as f64, window);
+        if self.is_long_due {
+            self.floors = self.levels.floors();
+            self.long = self.judge_long(now, window);
+        }
+
+        let in_window = |curve: &Curve| {
+            let growth = Growth { bytes_per_sec: curve.slope()?, span: window };
+            (!self.is_cycle(now, growth)).then_some(growth)
+        };
+        let [long, long_early] = self.long;
+        let growth =
+            self.memory_trend.is_growing().then(|| in_window(&self.memory)).flatten().or(long);
+        let early = window.mul_f64(EARLY_GROWTH_WINDOWS);
+        let recent = self.memory.latest(early);
+        let has_begun = recent.covers(early) && recent.grows(least * EARLY_GROWTH_WINDOWS);
+        self.early_growth =
+            growth.or_else(|| has_begun.then(|| in_window(&recent)).flatten()).or(long_early);
+        self.growth = growth;
+        let since =
+            |growth: Growth| (now, Moment(now.0.saturating_sub(growth.span.as_nanos() as u64)));
+        self.growing_since = self.growth.map(|growth| self.growing_since.unwrap_or(since(growth)));
+    }
+
+    fn is_cycle(&self, now: Moment, Growth { bytes_per_sec, span }: Growth) -> bool {
+        self.levels.is_cycle(now, bytes_per_sec * span.as_secs_f64(), span)
+    }
+
+    fn judge_long(&self, now: Moment, window: Duration) -> [Option<Growth>; 2] {
+        let (least, mut early) = (least_long_growth(self.memory.last()), None);
+        for span in long_spans(window).take_while(|&span| self.floors.covers(span)) {
+            let curve = self.floors.latest(span);
+            // Two rises are worth a closer look, and three a verdict.
+            let (is_sure, is_likely) =
+                (curve.floor_rises::<4>(least), curve.floor_rises::<3>(least / 2.0));
+            let growth = (is_sure || is_likely)
+                .then(|| Some(Growth { bytes_per_sec: curve.rate()?.per_sec, span }))
+                .flatten()
+                .filter(|_| {
+                    curve.pauses(LEAST_GROWTH_BYTES).are_usual(window.mul_f64(SHORT_PAUSE_WINDOWS))
+                })
+                .filter(|&growth| growth.bytes_per_sec > 0.0 && !self.is_cycle(now, growth));
+            early = early.or(growth);
+            if is_sure && growth.is_some() {
+                return [growth, early];
+            }
+        }
+        [None, early]
     }
 
     pub fn memory(&self) -> &Curve {
         &self.memory
+    }
+
+    /// Its size over a span of any length.
+    pub fn over(&self, span: Duration, window: Duration) -> Curve {
+        if span <= window { self.memory.latest(span) } else { self.floors.latest(span) }
     }
 
     pub fn open_files(&self) -> &Curve {
@@ -41,24 +114,15 @@ impl Sizes {
     }
 
     pub fn verdict(&self) -> Verdict {
-        self.memory_trend.verdict
-    }
-
-    pub fn is_growing(&self) -> bool {
-        self.memory_trend.is_growing()
+        if self.growth.is_some() { Verdict::Growing } else { self.memory_trend.verdict }
     }
 
     pub fn files_are_growing(&self) -> bool {
         self.file_trend.is_growing()
     }
 
-    /// In bytes a second, while it is growing.
-    pub fn growth(&self) -> Option<f64> {
-        self.is_growing().then(|| self.memory.slope())?
-    }
-
-    /// The same, only while the last reading shows that it goes on.
-    pub fn present_growth(&self) -> Option<f64> {
-        self.growth().filter(|_| self.memory.is_rising_now())
+    /// Its growth, while the last readings show that it goes on.
+    pub fn present_growth(&self) -> Option<Growth> {
+        self.growth.filter(|growth| self.long[0] == Some(*growth) || self.memory.is_rising_now())
     }
 }

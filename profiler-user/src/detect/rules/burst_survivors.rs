@@ -7,15 +7,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Facts;
-use crate::detect::history::History;
+use crate::detect::attribution::{Role, roles};
+use crate::detect::curve::Rate;
+use crate::detect::history::{Growth, History, Recycling};
 use crate::detect::parameters::{
     BURST_RATE_MATCH, CONFIDENCE_BURSTS, CONFIDENCE_FEW_SURVIVORS, LEAST_BURST_SHARE,
     LEAST_SURVIVING_SHARE, LEAST_SURVIVORS, MAIN_SHARE, MANY_SURVIVORS, MAX_RECYCLED_SHARE,
-    MAX_SLOWDOWN, MOSTLY_FREED_SLOWDOWN, QUEUE_SLOWDOWN, TRUE_COST_FACTOR, UNIFORM_SHARE,
-    proof_age,
+    MAX_SLOWDOWN, MOSTLY_FREED_SLOWDOWN, NET_BLOCKS_ERROR, QUEUE_SLOWDOWN, SMALL_COUNT_MARGIN,
+    TRUE_COST_FACTOR, UNIFORM_SHARE, proof_age,
 };
 use crate::detect::verdict::{Named, Verdicts};
-use crate::event::LeakKind;
+use crate::event::{Evidence, LeakKind};
 use crate::model::frame::Purpose;
 use crate::model::ids::{CulpritId, SiteId};
 use crate::model::observation::{Burst, Holding};
@@ -24,8 +26,12 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
     let history = facts.history;
     let growth =
         history.sizes.present_growth().filter(|_| history.watched_heap(facts.now).is_none());
-    let Some((growth, probing)) = growth.zip(Probing::old_enough(history)) else { return };
-    let growth = growth - facts.leaks.explained(Some(LeakKind::Mapping)) - verdicts.explained();
+    let Some((Growth { bytes_per_sec, span }, probing)) = growth.zip(Probing::old_enough(history))
+    else {
+        return;
+    };
+    let growth =
+        bytes_per_sec - facts.leaks.explained(Some(LeakKind::Mapping)) - verdicts.explained();
     let Probing { seconds, slowdown, net_blocks, .. } = probing;
     // A leak that follows the clock went on at full speed under the probes, and one that follows
     // the work was slowed with it. So a rate is known only between two bounds.
@@ -37,19 +43,26 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
     let mut cases = cases(history, probing.bursts);
     cases.retain(|_, case| {
         let mostly_survives = case.survivors as f64 >= case.born as f64 * LEAST_SURVIVING_SHARE;
-        case.survivors >= LEAST_SURVIVORS
-            && case.is_not_recycled(history, slowdown)
+        case.survivors > 0
+            && !case.is_recycled(history, slowdown)
             && (mostly_survives || fits(case.kept.used, slowdown.min(MOSTLY_FREED_SLOWDOWN)))
             && !(case.is_uniform() && case.exceeds(net_blocks))
     });
+    // Each case must be needed by the bursts' own count of blocks, which the slowdown does not bend.
+    // A match of rates is not enough: a busy line's freed blocks may lie untouched, and match by chance.
+    let kept =
+        |case: &Case| Rate { per_sec: case.kept.count, error: case.kept.count * case.error() };
+    let total = Rate { per_sec: net_blocks, error: probing.net_error };
+    let mut roles = roles(Some(total), &cases.values().map(kept).collect::<Vec<_>>()).into_iter();
+    let least = if cases.len() > 1 { MANY_SURVIVORS } else { LEAST_SURVIVORS };
+    cases.retain(|_, case| {
+        roles.next() == Some(Role::Needed)
+            && case.survivors >= least
+            && case.expected_frees(history, slowdown) >= 1.0
+    });
     let all_kept = |cases: &BTreeMap<_, Case>| cases.values().map(|it| &it.kept).sum::<Holding>();
-    let is_vouched_for = all_kept(&cases).count <= net_blocks * BURST_RATE_MATCH
-        || !cases.values().any(Case::is_uniform);
-    if !is_vouched_for || !fits(all_kept(&cases).used, slowdown) {
-        cases.retain(|_, case| fits(case.kept.used, slowdown));
-        if cases.len() > 1 {
-            return;
-        }
+    if !fits(all_kept(&cases).used, slowdown) {
+        return;
     }
     let total = all_kept(&cases).used;
     for (culprit, Case { sites, kept, survivors, .. }) in cases {
@@ -61,9 +74,11 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
             } else {
                 CONFIDENCE_FEW_SURVIVORS
             };
-            let named = Named::heap(culprit, site, explains * kept.size / kept.used, confidence);
+            let named =
+                Named::heap(culprit, site, explains * kept.size / kept.used, span, confidence);
             let blocks_per_sec = explains * kept.count / kept.used;
-            verdicts.named.push(Named { explains, blocks_per_sec, ..named });
+            let evidence = vec![Evidence::SurvivesBursts, Evidence::NeededByCount];
+            verdicts.named.push(Named { explains, blocks_per_sec, evidence, ..named });
         }
     }
 }
@@ -76,6 +91,8 @@ struct Probing {
     /// How many times slower the program ran under them.
     slowdown: f64,
     net_blocks: f64,
+    /// Of that sum, by how it varies from burst to burst.
+    net_error: f64,
 }
 
 impl Probing {
@@ -89,11 +106,15 @@ impl Probing {
         let (seconds, cost) = (sum(|it| it.span.end - it.span.start), sum(|it| it.cost));
         // On a crowded host the process ran for less than the time that passed.
         let running = sum(|it| (it.span.end - it.span.start).min(it.cpu.unwrap_or(Duration::MAX)));
+        let net_blocks: f64 = old.iter().map(|burst| burst.net_blocks as f64).sum();
+        let stray =
+            |burst: &Burst| (burst.net_blocks as f64 - net_blocks / old.len() as f64).powi(2);
         (!old.is_empty()).then(|| Self {
             bursts: old.len(),
             seconds,
             slowdown: seconds / (running - TRUE_COST_FACTOR * cost).max(running / MAX_SLOWDOWN),
-            net_blocks: old.iter().map(|burst| burst.net_blocks as f64).sum(),
+            net_blocks,
+            net_error: old.iter().map(stray).sum::<f64>().sqrt().max(NET_BLOCKS_ERROR),
         })
     }
 }
@@ -129,6 +150,12 @@ fn cases(history: &History, bursts: usize) -> BTreeMap<CulpritId, Case> {
 }
 
 impl Case {
+    /// Of what it keeps, as a share. A count that is low by chance would understate its own error.
+    fn error(&self) -> f64 {
+        let survivors = self.survivors as f64;
+        (survivors.sqrt() + SMALL_COUNT_MARGIN) / survivors
+    }
+
     /// Whether a block that was freed, and made again by the same code, would look untouched.
     fn is_uniform(&self) -> bool {
         self.fingerprints
@@ -144,14 +171,20 @@ impl Case {
     }
 
     /// Blocks that are recycled within the proof age would be seen freed once for each proof age
-    /// that they were watched, in sum. So there must have been time for that, and next to no frees.
-    fn is_not_recycled(&self, history: &History, slowdown: f64) -> bool {
+    /// that they were watched, in sum.
+    fn expected_frees(&self, history: &History, slowdown: f64) -> f64 {
         // Where content cannot tell, allow for a queue that turns over as slowly as the work goes.
         let slowdown = if self.is_uniform() { slowdown.clamp(1.0, QUEUE_SLOWDOWN) } else { 1.0 };
-        let records = || self.sites.keys().filter_map(|site| history.bursts.recycling.get(site));
-        let expected = records().map(|it| it.watched_block_seconds).sum::<f64>()
-            / (proof_age(history.window()).as_secs_f64() * slowdown);
-        expected >= 1.0
-            && records().map(|it| it.seen_freed).sum::<f64>() <= MAX_RECYCLED_SHARE * expected
+        let watched: f64 = self.recycling(history).map(|it| it.watched_block_seconds).sum();
+        watched / (proof_age(history.window()).as_secs_f64() * slowdown)
+    }
+
+    fn is_recycled(&self, history: &History, slowdown: f64) -> bool {
+        let seen_freed: f64 = self.recycling(history).map(|it| it.seen_freed).sum();
+        seen_freed > MAX_RECYCLED_SHARE * self.expected_frees(history, slowdown)
+    }
+
+    fn recycling(&self, history: &History) -> impl Iterator<Item = Recycling> {
+        self.sites.keys().filter_map(|site| history.bursts.recycling.get(site).copied())
     }
 }

@@ -19,6 +19,11 @@ pub fn apply(Facts { history, .. }: &Facts<'_>, verdicts: &mut Verdicts) {
     verdicts.unnamed.push(Unnamed {
         kind: LeakKind::Descriptor,
         per_sec,
+        span: history.window(),
+        next_step: format!(
+            "`ls -l /proc/{}/fd` shows which files they are.",
+            history.description.process.pid
+        ),
         confidence: CONFIDENCE_DESCRIPTORS,
         message: format!("Open files grow by {per_sec:.1} a second{place}, and are now {count}."),
         route,

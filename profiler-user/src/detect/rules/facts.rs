@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-use crate::detect::history::{Garbage, History};
+use super::candidates::{self, Candidate};
+use crate::detect::curve::Curve;
+use crate::detect::history::{Garbage, Growth, History, SiteHistory};
 use crate::detect::leaks::Leaks;
 use crate::detect::parameters::{
-    LEAST_LEAKED_OBJECT_BYTES, LEAST_RESIDENT_OBJECT_SHARE, LEAST_UNNAMED_BYTES, MAIN_SHARE,
+    COLLECTION_PATIENCE_WINDOWS, LEAST_HELD_RATE, LEAST_LEAKED_OBJECT_BYTES,
+    LEAST_RESIDENT_OBJECT_SHARE, LEAST_SITE_GROWTH_BYTES, LEAST_UNNAMED_BYTES, MAIN_SHARE,
     MAX_SUSPECTS, UNNAMED_WAIT_WINDOWS, patience,
 };
-use crate::event::{LeakKind, SiteSummary};
+use crate::detect::services::Services;
+use crate::event::SiteSummary;
 use crate::model::frame::Purpose;
-use crate::model::ids::{CulpritId, Moment, SiteId};
+use crate::model::ids::Moment;
 use crate::model::observation::Source;
 use crate::model::settings::HeapMode;
 
@@ -19,14 +23,7 @@ pub struct Facts<'a> {
     pub history: &'a History,
     /// Those that are open already.
     pub leaks: &'a Leaks,
-}
-
-/// A line that makes an interpreter take new pools for small objects.
-pub struct PoolTaker {
-    pub kind: LeakKind,
-    pub culprit: CulpritId,
-    pub site: SiteId,
-    pub bytes_per_sec: f64,
+    pub services: &'a Services,
 }
 
 /// Why growth has no stack.
@@ -34,12 +31,50 @@ pub struct PoolTaker {
 pub enum Obstacle {
     HeapOff,
     Unfit,
+    PrivateHeap,
+    Garbage,
     SmallObjects,
     Budget,
     NoMatch,
 }
 
-impl Facts<'_> {
+impl Obstacle {
+    /// The end of a sentence that says that memory grows, and what to do about it.
+    pub fn words(self, pid: u32) -> (&'static str, String) {
+        let inspect =
+            format!("`memtide inspect --pid {pid}` tells what piles up, and what holds it.");
+        match self {
+            Self::HeapOff => (
+                "with --heap off no heap block is tracked to say where",
+                "Watch it with --heap auto to learn the line.".into(),
+            ),
+            Self::Unfit => (
+                "its heap cannot be probed to say where",
+                format!("`memtide doctor --pid {pid}` says why."),
+            ),
+            Self::PrivateHeap => (
+                "its runtime keeps a heap that memtide cannot read",
+                "Take a heap profile with the runtime's own tools.".into(),
+            ),
+            Self::Garbage => (
+                "no full collection has shown whether it is garbage",
+                "A verdict follows the next one, if the growth outlasts it.".into(),
+            ),
+            Self::SmallObjects => {
+                ("it is in small objects whose container has not been seen to grow", inspect)
+            }
+            Self::Budget => (
+                "probes within the budget single out no stack; --heap on may",
+                format!(
+                    "Run `memtide watch --pid {pid} --heap on` for two windows, which slows it."
+                ),
+            ),
+            Self::NoMatch => ("no stack's blocks or mappings grow to match", inspect),
+        }
+    }
+}
+
+impl<'a> Facts<'a> {
     pub fn window(&self) -> Duration {
         self.history.window()
     }
@@ -51,9 +86,40 @@ impl Facts<'_> {
 
     pub fn garbage(&self) -> Garbage {
         let (now, window) = (self.now, self.window());
-        let grown_for =
-            self.history.sizes.growing_since.map_or(window, |since| now - since + window);
-        self.history.collections.judge(now, grown_for, window)
+        let grown_for = self.history.sizes.growing_since.map_or(window, |(_, began)| now - began);
+        match self.history.coverage.has_unseen_collector {
+            true if grown_for < window * COLLECTION_PATIENCE_WINDOWS => Garbage::Possible,
+            true => Garbage::Overdue,
+            false => self.history.collections.judge(now, grown_for, window),
+        }
+    }
+
+    /// The culprits whose holdings have grown steadily for a `span` of up to a window.
+    pub fn steady_candidates(
+        &self,
+        heap: Option<&'a SiteHistory>,
+        span: Duration,
+    ) -> Vec<Candidate> {
+        let grows =
+            |curve: &Curve| curve.grows(LEAST_SITE_GROWTH_BYTES) && curve.is_beyond_chance();
+        // A start-up, and then the wander of samples in a full cache, can rise in every quarter.
+        let goes_on = |curve: &Curve| {
+            let held = curve.slope().map(|slope| slope * LEAST_HELD_RATE);
+            curve.is_rising_now() && curve.latest(span / 2).slope() >= held
+        };
+        let culprits = candidates::culprits(self, heap).into_iter();
+        culprits
+            .filter_map(|it| it.candidate(self, &it.recent()?.latest(span), span, grows, goes_on))
+            .collect()
+    }
+
+    /// Allocations less frees, sampled or not.
+    pub fn net_blocks(&self, span: Duration) -> Curve {
+        match span <= self.window() {
+            true => self.history.recent_net_blocks(),
+            false => self.history.net_blocks.floors(),
+        }
+        .latest(span)
     }
 
     /// Bytes a second, by the runtime's own count, if they show in the process's size too.
@@ -64,56 +130,59 @@ impl Facts<'_> {
         })
     }
 
-    pub fn pool_takers(&self) -> Vec<PoolTaker> {
-        let history = self.history;
-        let sources = [
-            (LeakKind::Heap, history.unbroken_heap()),
-            (LeakKind::Mapping, Some(&history.mappings)),
-        ];
-        let sources = sources.into_iter().filter_map(|(kind, holdings)| Some((kind, holdings?)));
-        let takers = sources.flat_map(|(kind, holdings)| {
-            let culprits = history.culprits(holdings, |blame| blame.purpose == Purpose::Pool);
-            culprits.into_iter().filter_map(move |(culprit, sites)| {
-                let bytes_per_sec = holdings.curve_of(&sites, |held| held.used).slope()?;
-                Some(PoolTaker { kind, culprit, site: *sites.last()?, bytes_per_sec })
-            })
-        });
-        takers.collect()
-    }
-
     /// Of small objects, in bytes a second. Ruby adds pools in steps that grow with its heap, so
     /// a runtime's own count comes first.
     pub fn pool_growth(&self) -> f64 {
-        let in_pools =
-            || self.pool_takers().iter().map(|it| it.bytes_per_sec).sum::<f64>().max(0.0);
+        let history = self.history;
+        let in_pools = || {
+            let sources = history.unbroken_heap().into_iter().chain([&history.mappings]);
+            let slopes = sources.flat_map(|holdings| {
+                let takers = history.culprits(holdings, |blame| blame.purpose == Purpose::Pool);
+                takers
+                    .into_iter()
+                    .filter_map(|(_, sites)| holdings.curve_of(&sites, |held| held.used).slope())
+            });
+            slopes.sum::<f64>().max(0.0)
+        };
         self.object_growth().unwrap_or_else(in_pools)
     }
 
-    /// The process's growth, once the rules that name code have had their time and named none.
-    pub fn unnamed_growth(&self) -> Option<(f64, Obstacle)> {
-        let (history, window) = (self.history, self.window());
-        let (since, growth) = history.sizes.growing_since.zip(history.sizes.present_growth())?;
+    /// Growth that no leak explains, with why, and for how much longer than its span it has gone on.
+    pub fn unexplained_growth(&self) -> Option<(Growth, Obstacle, Duration)> {
+        let history = self.history;
+        let ((since, _), growth) =
+            history.sizes.growing_since.zip(history.sizes.present_growth())?;
+        let Growth { bytes_per_sec, span } = growth;
         if self.leaks.has_open_memory_leak()
-            || growth * window.as_secs_f64() < LEAST_UNNAMED_BYTES
-            || self.garbage() == Garbage::Possible
+            || bytes_per_sec * span.as_secs_f64() < LEAST_UNNAMED_BYTES
             || history.awaits_names()
         {
             return None;
         }
         let obstacle = match history.description.heap {
+            _ if history.coverage.has_unseen_collector => Obstacle::PrivateHeap,
             HeapMode::Off => Obstacle::HeapOff,
             _ if history.coverage.is_unfit_for_probes => Obstacle::Unfit,
-            _ if self.is_script() && self.pool_growth() >= growth * MAIN_SHARE => {
+            _ if self.garbage() == Garbage::Possible => Obstacle::Garbage,
+            _ if self.is_script() && self.pool_growth() >= bytes_per_sec * MAIN_SHARE => {
                 Obstacle::SmallObjects
             }
             HeapMode::Auto if history.watched_heap(self.now).is_none() => Obstacle::Budget,
             _ => Obstacle::NoMatch,
         };
+        Some((growth, obstacle, self.now - since))
+    }
+
+    /// The same, once the rules that name code have had their time.
+    pub fn unnamed_growth(&self) -> Option<(Growth, Obstacle)> {
+        let (growth, obstacle, waited) = self.unexplained_growth()?;
         let wait = match obstacle {
-            Obstacle::SmallObjects | Obstacle::Budget => patience(window),
-            _ => window.mul_f64(UNNAMED_WAIT_WINDOWS),
+            Obstacle::SmallObjects | Obstacle::Budget => patience(self.window()),
+            _ => self.window().mul_f64(UNNAMED_WAIT_WINDOWS),
         };
-        (self.now - since >= wait).then_some((growth, obstacle))
+        // Probes came when a long span first showed the growth, and need as long again.
+        let wait = if growth.span > self.window() { wait.max(growth.span) } else { wait };
+        (waited >= wait && self.garbage() != Garbage::Possible).then_some((growth, obstacle))
     }
 
     /// The sites that grow fastest.

@@ -2,6 +2,7 @@
 //!
 //! A rule knows no language, probe or clock. Its thresholds stand in `parameters.rs`.
 
+mod candidates;
 mod facts;
 
 pub use self::facts::Facts;
@@ -22,13 +23,19 @@ macro_rules! rules {
 // In this order: each sees what those before it have concluded.
 rules! {
     growing_sites,
+    slow_sites,
+    refills,
+    recycled_workers,
     burst_survivors,
     garbage,
     small_objects,
-    new_pools,
     lost_samples,
     routes,
     descriptors,
     fragmentation,
     unattributed,
+    evicting_caches,
+    fading_growth,
+    cycles,
+    known_bounds,
 }

@@ -11,7 +11,7 @@ use crate::detect::parameters::{
     LEAST_UNEXPLAINED_SHARE, MAIN_SHARE, MAX_POOL_BYTES_PER_BLOCK,
 };
 use crate::detect::verdict::{Gauge, Named, Verdicts};
-use crate::event::LeakKind;
+use crate::event::{Evidence, LeakKind};
 
 const WITH_OBJECTS: &str = "keeps {rate}, counting the small objects that pile up with it";
 
@@ -37,7 +37,10 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
     }
 
     let Some(keeper) = keeper else { return };
-    let growth = facts.object_growth().or(facts.history.sizes.present_growth()).unwrap_or(0.0);
+    let growth = facts
+        .object_growth()
+        .or(facts.history.sizes.present_growth().map(|it| it.bytes_per_sec))
+        .unwrap_or(0.0);
     let unexplained = growth - facts.leaks.explained(None) - verdicts.explained();
     let total = keeper.explains + pools;
     if unexplained > growth * LEAST_UNEXPLAINED_SHARE && total >= unexplained * MAIN_SHARE {
@@ -62,7 +65,9 @@ fn fastest_container(facts: &Facts<'_>) -> Option<Named> {
         facts.history.containers.iter().filter(|(_, it)| it.is_alone || !may_be_garbage);
     let growing = containers.filter_map(|(&culprit, container)| {
         let rate = container.growth(facts.now, facts.window())?;
-        Some(Named::heap(culprit, container.site, rate, CONFIDENCE_CONTAINER))
+        let named =
+            Named::heap(culprit, container.site, rate, facts.window(), CONFIDENCE_CONTAINER);
+        Some(Named { evidence: vec![Evidence::ContainerGrows], ..named })
     });
     growing.max_by(|left, right| left.explains.total_cmp(&right.explains))
 }

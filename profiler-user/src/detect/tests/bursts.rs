@@ -6,7 +6,7 @@ const LEAK: u64 = 0;
 const QUEUE: u64 = 1;
 const QUEUE_LIFE: f64 = 3.0;
 const BURST: f64 = 0.06;
-const BLOCK: Holding = Holding { count: 1.0, size: 4000.0, used: 4000.0 };
+const BLOCK: Holding = Holding::new(1.0, 4000.0, 4000.0);
 
 /// Bursts for 30 s, on a program with a queue that refills its own addresses. Every block is sampled.
 fn named(

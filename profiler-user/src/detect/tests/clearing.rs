@@ -5,7 +5,7 @@ use crate::model::observation::Gap;
 fn clearings(grown: impl Fn(f64) -> f64) -> Vec<(u32, ClearReason)> {
     let run = Run::new(30, HeapMode::Off, Coverage::default(), &[]);
     let mut run = run.play(200, |time| vec![size(BASE + grown(time))]);
-    run.step(200.0, [Observation::Ended { bytes: None }]);
+    run.step(200.0, [Observation::Ended {}]);
     assert_eq!(run.opened().map(|leak| leak.kind).collect::<Vec<_>>(), [LeakKind::Unattributed]);
     run.clearings()
 }
@@ -13,15 +13,18 @@ fn clearings(grown: impl Fn(f64) -> f64) -> Vec<(u32, ClearReason)> {
 #[test]
 fn a_leak_clears_once_for_the_reason_that_it_ended() {
     assert_eq!(clearings(|time| MB * time), [(200, ClearReason::Exited)]);
-    assert_eq!(clearings(|time| MB * time.min(60.0)), [(73, ClearReason::Stopped)]);
+    // The stall shows at 73 s, and must last for a quarter of the time that it has been open.
+    assert_eq!(clearings(|time| MB * time.min(60.0)), [(80, ClearReason::Stopped)]);
     let freed = |time| if time < 60.0 { MB * time } else { 0.0 };
-    assert_eq!(clearings(freed), [(60, ClearReason::Released)]);
+    assert_eq!(clearings(freed), [(68, ClearReason::Released)]);
+    let torn_down = |time| if time < 198.0 { MB * time } else { 0.0 };
+    assert_eq!(clearings(torn_down), [(200, ClearReason::Exited)]);
 }
 
 #[test]
 fn memory_given_back_after_the_growth_stopped_is_still_told() {
     let grown = |time: f64| if time < 150.0 { MB * time.min(60.0) } else { 0.0 };
-    assert_eq!(clearings(grown), [(73, ClearReason::Stopped), (150, ClearReason::Released)]);
+    assert_eq!(clearings(grown), [(80, ClearReason::Stopped), (158, ClearReason::Released)]);
 }
 
 #[test]
@@ -53,7 +56,7 @@ fn a_leak_stays_open_across_a_gap_in_its_mappings_and_still_clears_when_it_stops
         let news = [holdings(Source::Mmap, 0, &[&seen], time), size(BASE + MB * time.min(150.0))];
         gap.into_iter().chain(news).collect()
     });
-    assert_eq!((run.named(), run.clearings()), (vec![(0, MB)], vec![(163, ClearReason::Stopped)]));
+    assert_eq!((run.named(), run.clearings()), (vec![(0, MB)], vec![(197, ClearReason::Stopped)]));
 }
 
 #[test]

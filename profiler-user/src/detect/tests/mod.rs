@@ -4,6 +4,7 @@ mod bursts;
 mod clearing;
 mod scripts;
 mod sites;
+mod spans;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -45,7 +46,7 @@ fn probed() -> Coverage {
 }
 
 fn blocks(bytes_per_sec: f64) -> impl Fn(f64) -> Holding {
-    move |time| Holding { count: 0.01, size: 1.0, used: 1.0 }.times(bytes_per_sec * time)
+    move |time| Holding::new(0.01, 1.0, 1.0).times(bytes_per_sec * time)
 }
 
 /// Site `n` holds `sites[n]`, and is numbered from `first`.
@@ -61,14 +62,20 @@ fn size(bytes: f64) -> Observation {
 impl Run {
     /// Site `n` has `purposes[n]`, and its location is its number.
     fn new(window: u64, heap: HeapMode, coverage: Coverage, purposes: &[Purpose]) -> Self {
-        let description =
-            Description { process: Process::default(), heap, window: Duration::from_secs(window) };
+        let description = Description {
+            process: Process::default(),
+            heap,
+            window: Duration::from_secs(window),
+            program: None,
+            is_worker: false,
+        };
         let named = (0..).zip(purposes).map(|(site, &purpose)| {
             let blame = Blame { culprit: CulpritId(site), purpose, is_script: coverage.is_script };
             let stack = NamedStack {
                 frames: Vec::new(),
                 truncated: false,
                 location: site.to_string(),
+                allocated_at: None,
                 blame,
             };
             Observation::Named { site: SiteId(site), stack: Rc::new(stack) }

@@ -24,7 +24,7 @@ fn with_list(list: Held<'_>) -> Vec<(u64, bool)> {
 }
 
 fn one_block(size: f64, used: f64) -> Holding {
-    Holding { count: 1.0, size, used }
+    Holding::new(1.0, size, used)
 }
 
 #[test]
@@ -57,6 +57,23 @@ fn while_a_collection_is_overdue_the_main_lines_are_named_in_doubt_and_a_trickle
 }
 
 #[test]
+fn the_cycle_of_garbage_does_not_hide_the_objects_that_a_list_holds() {
+    let run =
+        Run::new(10, HeapMode::On, script(), &[Purpose::Plain, Purpose::Pool]).play(60, |time| {
+            let leaked = (time - 30.0).max(0.0);
+            let list = |_| one_block(8.0 * MB, 5.0 * MB + 1e5 * leaked);
+            let garbage = if time < 30.0 { 10.0 * MB * (time % 10.0) } else { 0.0 };
+            vec![
+                holdings(Source::Malloc, KEEPER, &[&list], time),
+                holdings(Source::Mmap, 1, &[&|_| blocks(MB)(leaked)], time),
+                size(BASE + garbage + 1.1 * MB * leaked),
+            ]
+        });
+    let named = run.findings.iter().find(|(_, leak)| leak.location.is_some());
+    assert!(named.is_some_and(|(second, _)| *second < 50), "{named:?}");
+}
+
+#[test]
 fn a_leak_of_objects_stops_only_when_memory_does_too() {
     let run = Run::new(30, HeapMode::On, script(), &[Purpose::Plain]).play(200, |time| {
         let (count, old_object_bytes) = (time as u64, Some((MB * time.min(60.0)) as u64));
@@ -78,5 +95,5 @@ fn a_leak_of_objects_stops_only_when_memory_does_too() {
         ]
     });
     assert!(run.opened().all(|leak| leak.message.contains("counting the small objects")));
-    assert_eq!(run.clearings(), [(113, ClearReason::Stopped)]);
+    assert_eq!(run.clearings(), [(134, ClearReason::Stopped)]);
 }

@@ -52,16 +52,22 @@ fn growth_with_dips_must_show_in_more_than_its_own_samples() {
 }
 
 #[test]
+fn a_start_up_and_then_a_slow_drift_of_samples_is_no_leak() {
+    let held = |time: f64| blocks(MB)(((time - 10.0) * 3.0).min(15.0) + 0.05 * time);
+    let spiked = |time: f64| blocks(1.0)(held(time).size + (time - 37.0).max(0.0) * 0.5 * MB);
+    assert_eq!(judged(&[&spiked], &[], 0.0, true).named(), []);
+}
+
+#[test]
 fn a_buffer_that_doubles_leaks_at_the_rate_it_fills() {
-    let doubling =
-        |time: f64| Holding { count: 1.0, size: (MB * time).log2().ceil().exp2(), used: MB * time };
+    let doubling = |time: f64| Holding::new(1.0, (MB * time).log2().ceil().exp2(), MB * time);
     assert_eq!(judged(&[&doubling], &[], 0.0, true).named(), [(0, MB)]);
 }
 
 #[test]
 fn a_reservation_is_no_leak_whether_it_is_extended_or_filled() {
-    let extended = |time: f64| Holding { count: time, size: 1e9 * time, used: 0.0 };
-    let filled = |time: f64| Holding { count: 1.0, size: 1e9, used: MB * time };
+    let extended = |time: f64| Holding::new(time, 1e9 * time, 0.0);
+    let filled = |time: f64| Holding::new(1.0, 1e9, MB * time);
     assert_eq!(judged(&[&filled], &[&extended, &filled], 2.0 * MB, true).named(), []);
 }
 

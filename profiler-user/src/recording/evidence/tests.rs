@@ -10,7 +10,7 @@ fn origin() -> Origin {
 
 fn step(number: u64) -> (Moment, Stamp, Vec<(ProcessId, Observation)>) {
     let mut random = fastrand::Rng::with_seed(number);
-    let holding = Holding { count: random.f64(), size: random.f64() * 1e12, used: 1.0 / 3.0 };
+    let holding = Holding::new(random.f64(), random.f64() * 1e12, 1.0 / 3.0);
     let sites = vec![(Some(SiteId(random.u64(..))), holding), (None, holding)];
     let holdings = Observation::Holdings { at: Moment(number), source: Source::Mmap, sites };
     let stamp = Stamp { time: Timestamp::UNIX_EPOCH, seq: number };

@@ -29,11 +29,14 @@ const PROCESS: [Metric<Gauges>; 9] = [
     ("open_fds", "Open files.", |it| number(it.open_fds)),
     ("growth_bytes_per_second", "Growth of memory over the window.", |it| it.growth_bytes_per_sec),
     ("leak_bytes_per_second", "Growth of the open leaks, as they opened.", |it| {
-        Some(it.leaks.values().filter_map(|&(_, growth)| growth).fold(0.0, |a, b| a + b))
+        Some(it.leaks.values().filter_map(|leak| leak.growth_bytes_per_sec).fold(0.0, |a, b| a + b))
     }),
 ];
 
-const SERVICE: [Metric<Service>; 3] = [
+const SERVICE: [Metric<Service>; 4] = [
+    ("leak_time_to_limit_seconds", "When its most urgent leak would reach a limit.", |it| {
+        it.processes.values().filter_map(Gauges::seconds_to_limit).reduce(f64::min)
+    }),
     ("leaks_opened_total", "Leaks that have opened.", |it| Some(it.leaks_opened as f64)),
     ("oom_kills_total", "Processes killed for want of memory.", |it| Some(it.oom_kills as f64)),
     ("exits_total", "Processes that have ended.", |it| Some(it.exits as f64)),
@@ -107,11 +110,17 @@ pub fn render(state: &State) -> String {
     let open_leaks = services.iter().flat_map(|(labels, service)| {
         LEAK_KINDS.map(|(kind, name)| {
             let leaks = service.processes.values().flat_map(|gauges| gauges.leaks.values());
-            let count = leaks.filter(|leak| leak.0 == kind).count();
+            let count = leaks.filter(|leak| leak.kind == kind).count();
             (labels.clone() + &label("kind", name), Some(count as f64))
         })
     });
     page.family("open_leaks", "Leaks that are open.", open_leaks);
+    let findings = services.iter().flat_map(|(labels, service)| {
+        LEAK_KINDS.map(|(kind, name)| {
+            (labels.clone() + &label("kind", name), Some(service.findings(kind) as f64))
+        })
+    });
+    page.family("findings", "Distinct leaks, however many workers have them.", findings);
     for (name, help, read) in SYSCALL {
         let samples = services.iter().flat_map(|(labels, service)| {
             let calls = service.syscalls.iter();

@@ -1,11 +1,12 @@
 //! Folds events into figures for a bounded number of services.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::event::{
-    Body, Cgroup, Health, Label, Leak, LeakKind, LeakState, Memory, Process, Syscalls, Verdict,
+    Body, Cgroup, ClearReason, Health, Label, Leak, LeakKind, LeakState, Memory, Process, Syscalls,
+    Verdict,
 };
 
 /// Processes past these limits are added up under `OTHER`.
@@ -32,6 +33,8 @@ pub struct Service {
     /// By `process_key`.
     pub processes: HashMap<String, Gauges>,
     pub syscalls: BTreeMap<String, Calls>,
+    /// The findings whose processes have ended, and when. Their successors take a while to show them.
+    ended_findings: HashMap<String, (LeakKind, Instant)>,
     pub leaks_opened: u64,
     pub oom_kills: u64,
     pub exits: u64,
@@ -48,8 +51,29 @@ pub struct Gauges {
     pub growth_bytes_per_sec: Option<f64>,
     pub growing: bool,
     /// By `leak_id`.
-    pub leaks: HashMap<String, (LeakKind, Option<f64>)>,
+    pub leaks: HashMap<String, OpenLeak>,
+    /// Anonymous, shared and swapped memory.
+    size: Option<f64>,
     last_report: Option<Instant>,
+}
+
+pub struct OpenLeak {
+    pub kind: LeakKind,
+    pub growth_bytes_per_sec: Option<f64>,
+    finding_id: String,
+    /// The time to the limit as it opened, and the process's size then.
+    forecast: Option<(f64, f64)>,
+}
+
+impl Gauges {
+    /// The forecast of its leaks, less what the process has grown since.
+    pub fn seconds_to_limit(&self) -> Option<f64> {
+        let rate: f64 = self.leaks.values().filter_map(|leak| leak.growth_bytes_per_sec).sum();
+        let left = |(seconds, size): (f64, f64)| {
+            (seconds - (self.size.unwrap_or(size) - size) / rate.max(1.0)).max(0.0)
+        };
+        self.leaks.values().filter_map(|leak| leak.forecast).map(left).reduce(f64::min)
+    }
 }
 
 #[derive(Default)]
@@ -147,6 +171,10 @@ impl State {
             open_fds: memory.open_fds,
             growth_bytes_per_sec: memory.growth_bytes_per_sec,
             growing: memory.verdict == Verdict::Growing,
+            size: [memory.anon_bytes, memory.shmem_bytes, memory.swap_bytes]
+                .into_iter()
+                .sum::<Option<u64>>()
+                .map(|it| it as f64),
             leaks: std::mem::take(&mut gauges.leaks),
             last_report: Some(now),
         };
@@ -160,13 +188,24 @@ impl State {
 
     fn leak(&mut self, leak: &Leak, now: Instant) {
         if leak.state == LeakState::Open {
-            let found = (leak.kind, leak.growth_bytes_per_sec);
+            let found = OpenLeak {
+                kind: leak.kind,
+                growth_bytes_per_sec: leak.growth_bytes_per_sec,
+                finding_id: leak.finding_id.as_ref().unwrap_or(&leak.leak_id).clone(),
+                forecast: leak
+                    .seconds_to_limit
+                    .zip(leak.unreclaimable_bytes.map(|size| size as f64)),
+            };
             self.gauges(&leak.process, now).leaks.insert(leak.leak_id.clone(), found);
             self.service(&leak.process, now).leaks_opened += 1;
-        } else if let Some(gauges) =
-            self.service(&leak.process, now).processes.get_mut(&leak.process.process_key)
+            return;
+        }
+        let service = self.service(&leak.process, now);
+        let gauges = service.processes.get_mut(&leak.process.process_key);
+        if let Some(open) = gauges.and_then(|gauges| gauges.leaks.remove(&leak.leak_id))
+            && leak.reason == Some(ClearReason::Exited)
         {
-            gauges.leaks.remove(&leak.leak_id);
+            service.ended_findings.insert(open.finding_id, (open.kind, now));
         }
     }
 
@@ -211,6 +250,7 @@ impl State {
         let silent =
             |gauges: &mut Gauges| now - *gauges.last_report.get_or_insert(now) > self.window * 3;
         for service in self.services.values_mut() {
+            service.ended_findings.retain(|_, (_, ended)| now - *ended <= self.window * 3);
             for (process_key, _) in service.processes.extract_if(|_, gauges| silent(gauges)) {
                 self.service_keys.remove(&process_key);
             }
@@ -241,8 +281,28 @@ pub fn pairs(labels: &[Label]) -> Vec<(String, String)> {
 }
 
 impl Service {
+    /// Each counts once, in however many processes it is open, and outlasts a change of workers.
+    pub fn findings(&self, kind: LeakKind) -> usize {
+        let open = self.processes.values().flat_map(|gauges| gauges.leaks.values());
+        let open = open.map(|leak| (&leak.finding_id, leak.kind));
+        let ended = self
+            .ended_findings
+            .iter()
+            .map(|(id, &(kind, _))| (id, kind))
+            .filter(|_| !self.processes.is_empty());
+        open.chain(ended).filter(|it| it.1 == kind).collect::<HashSet<_>>().len()
+    }
+
     fn new(now: Instant) -> Self {
-        let (processes, syscalls) = Default::default();
-        Self { processes, syscalls, leaks_opened: 0, oom_kills: 0, exits: 0, last_event: now }
+        let (processes, syscalls, ended_findings) = Default::default();
+        Self {
+            processes,
+            syscalls,
+            ended_findings,
+            leaks_opened: 0,
+            oom_kills: 0,
+            exits: 0,
+            last_event: now,
+        }
     }
 }

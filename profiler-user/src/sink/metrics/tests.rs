@@ -97,3 +97,25 @@ fn health_fails_before_the_first_report_and_when_reports_stop() {
     state.record(&Body::Health(Health::default()), now);
     assert_eq!([status(&mut state, 35), status(&mut state, 36)], ["200", "503"]);
 }
+
+#[test]
+fn workers_share_a_finding_that_outlasts_them_and_the_nearest_limit_counts() {
+    let (mut state, now) = (state(), Instant::now());
+    let leak = |pid: u32| Leak {
+        process: process(pid, "web"),
+        leak_id: pid.to_string(),
+        finding_id: Some("same".into()),
+        seconds_to_limit: Some(f64::from(100 * pid)),
+        unreclaimable_bytes: Some(1),
+        ..Leak::default()
+    };
+    [1, 2].into_iter().for_each(|pid| state.record(&Body::Leak(leak(pid)), now));
+    let figures = |state: &State| ["open_leaks", "findings"].map(|it| sum(&samples(state, it)));
+    assert_eq!(figures(&state), [2, 1]);
+    assert_eq!(sum(&samples(&state, "leak_time_to_limit_seconds")), 100);
+    for pid in [1, 2] {
+        let (state_now, reason) = (LeakState::Cleared, Some(crate::event::ClearReason::Exited));
+        state.record(&Body::Leak(Leak { state: state_now, reason, ..leak(pid) }), now);
+    }
+    assert_eq!(figures(&state), [0, 1]);
+}

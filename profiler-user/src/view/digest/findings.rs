@@ -24,9 +24,13 @@ impl Finding {
         self.cleared.and_then(|(_, reason)| reason)
     }
 
-    /// Whether the memory was never seen to be released, and no other finding superseded it.
+    /// Whether the memory was never seen to be released or to level off, and no other finding
+    /// superseded it.
     pub fn is_unresolved(&self) -> bool {
-        !matches!(self.reason(), Some(ClearReason::Released | ClearReason::Superseded))
+        !matches!(
+            self.reason(),
+            Some(ClearReason::Released | ClearReason::Bounded | ClearReason::Superseded)
+        )
     }
 }
 
@@ -77,13 +81,15 @@ impl Findings {
         self.leaks().into_iter().filter(|finding| finding.is_unresolved()).collect()
     }
 
-    /// Open leaks, then other unresolved ones, each by rate. A superseded leak is left out, since
-    /// its successor covers it.
+    /// Open leaks, then other unresolved ones, each by urgency and then by rate. A superseded
+    /// leak is left out, since its successor covers it.
     pub fn leaks(&self) -> Vec<&Finding> {
         let told = |finding: &&Finding| finding.reason() != Some(ClearReason::Superseded);
         let mut leaks: Vec<&Finding> = self.leaks.values().filter(told).collect();
         let rate = |finding: &Finding| finding.leak.growth_bytes_per_sec.unwrap_or(0.0);
-        let rank = |finding: &Finding| (finding.is_unresolved(), finding.cleared.is_none());
+        let rank = |finding: &Finding| {
+            (finding.is_unresolved(), finding.cleared.is_none(), finding.leak.urgency)
+        };
         leaks.sort_by(|a, b| rank(b).cmp(&rank(a)).then(rate(b).total_cmp(&rate(a))));
         leaks
     }

@@ -72,6 +72,14 @@ impl History {
         self.latest.as_ref().map(|(_, memory)| memory)
     }
 
+    /// Whether it was growing when last seen, and had not been watched for a window.
+    pub fn grew_unjudged(&self) -> bool {
+        const LEAST_BYTES: f64 = 1024.0 * 1024.0;
+        let seconds = self.period.to.duration_since(self.period.from).as_secs_f64();
+        let growth = self.memory().and_then(|memory| memory.growth_bytes_per_sec).unwrap_or(0.0);
+        self.verdict() == Verdict::Unknown && growth * seconds >= LEAST_BYTES
+    }
+
     pub fn verdict(&self) -> Verdict {
         self.memory().map_or(Verdict::Unknown, |memory| memory.verdict)
     }

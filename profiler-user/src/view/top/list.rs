@@ -125,7 +125,7 @@ fn aligned(column: Column, line: Line) -> Line {
 fn cell(row: &Row, column: Column, width: u16, board: &Board, theme: Theme) -> Line<'static> {
     let (word, style) = match row.status {
         Status::Killed => ("OOM", theme.severe()),
-        Status::Leak => ("LEAK", theme.severe()),
+        Status::Leak(_) => ("LEAK", theme.severe()),
         Status::Growing => ("growing", theme.warning()),
         Status::Shrinking => ("shrinking", theme.accent()),
         Status::Stable => ("stable", theme.good()),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::board::Board;
 use super::state::State;
-use crate::event::{Memory, Verdict};
+use crate::event::{Memory, Urgency, Verdict};
 use crate::view::digest::{History, ProcessId};
 use crate::view::words::escaped;
 
@@ -27,7 +27,7 @@ pub enum Status {
     Stable,
     Shrinking,
     Growing,
-    Leak,
+    Leak(Option<Urgency>),
     Killed,
 }
 
@@ -93,12 +93,14 @@ impl Row<'_> {
 
 pub fn rows<'a>(board: &'a Board, state: &State) -> Vec<Row<'a>> {
     let findings = &board.digest.findings;
-    let leaking: BTreeSet<&ProcessId> = findings.unresolved().iter().map(|f| &f.id).collect();
+    // The most urgent of a process's leaks comes last, and stays.
+    let leaking: BTreeMap<_, _> =
+        findings.unresolved().iter().rev().map(|it| (&it.id, it.leak.urgency)).collect();
     let killed: BTreeSet<&ProcessId> = findings.ooms.iter().map(|(_, id, _)| id).collect();
     let row = |(id, history): (&'a ProcessId, &'a History)| {
         let status = match history.verdict() {
             _ if killed.contains(id) => Status::Killed,
-            _ if leaking.contains(id) => Status::Leak,
+            _ if leaking.contains_key(id) => Status::Leak(leaking[id]),
             _ if history.exit.is_some() => Status::Ended,
             Verdict::Unknown => Status::Unknown,
             Verdict::Stable => Status::Stable,

@@ -72,7 +72,8 @@ fn the_package_installs_starts_follows_a_unit_across_a_restart_and_purges() {
     for _ in 0..2 {
         let pid = property("shop", "MainPID");
         let fields = "MEMTIDE_KIND=heap MEMTIDE_UNIT=shop.service MEMTIDE_LABEL_TEAM=web";
-        let leak = journal(&format!("PRIORITY=4 MEMTIDE_PID={pid} {fields}"));
+        // The guest's memory would last for less than an hour.
+        let leak = journal(&format!("PRIORITY=3 MEMTIDE_URGENCY=high MEMTIDE_PID={pid} {fields}"));
         assert!(leak.is_at("remember_visitor") && leak.text("location").contains("service.c:"));
         sh("systemctl restart shop");
         assert_ne!(property("shop", "MainPID"), pid);

@@ -55,7 +55,7 @@ fn is_notice(event: &Value, code: &str, about: &str) -> bool {
 }
 
 /// A file under `packaging`, with some words replaced.
-fn shipped(name: &str, changes: &[(&str, &str)]) -> String {
+pub fn shipped(name: &str, changes: &[(&str, &str)]) -> String {
     let text = fs::read_to_string(root().join("packaging").join(name)).unwrap();
     changes.iter().fold(text, |text, (old, new)| {
         assert!(text.contains(old), "{name} no longer has {old:?}");

@@ -99,11 +99,14 @@ pub fn an_extensions_frames_stand_between_the_scripts(interpreter: &Interpreter)
 }
 
 #[test]
-fn objects_that_no_container_holds_lead_to_a_line_with_little_confidence() {
+fn objects_that_no_container_holds_get_no_line_and_their_pools_are_only_suspects() {
     let target = start(&Language::Python.debian(), "linked");
-    let leak = judge(&target)
-        .wait_for("a leak with a stack", |it| it.is("leak") && !it["stack"].is_null());
-    assert!(leak.functions().contains(&"linked") && leak.float("confidence") < 0.5, "{leak}");
+    let mut memtide = judge(&target);
+    let leak = first_leak(&mut memtide, "unattributed");
+    assert!(leak.text("message").contains("small objects"), "{leak}");
+    assert!(leak.list("suspects").iter().any(|site| site.is_at("linked")), "{leak}");
+    memtide.observe(2.0 * WINDOW);
+    assert_eq!(memtide.stop().opened(), [leak]);
 }
 
 fn assert_garbage_is_no_leak(language: Language) {

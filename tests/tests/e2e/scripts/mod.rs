@@ -14,7 +14,7 @@ fn source(language: Language) -> PathBuf {
     root().join("tests/workloads/scripts/service").with_extension(language.extension())
 }
 
-fn command(interpreter: &Interpreter) -> std::process::Command {
+pub fn command(interpreter: &Interpreter) -> std::process::Command {
     let source = source(interpreter.language);
     interpreter.command(&source, source.parent().unwrap())
 }
@@ -24,7 +24,7 @@ fn start(interpreter: &Interpreter, way: &str) -> Process {
 }
 
 /// How a location ends, for the line that ends with this comment.
-fn place(language: Language, comment: &str) -> String {
+pub fn place(language: Language, comment: &str) -> String {
     let text = fs::read_to_string(source(language)).unwrap();
     let line =
         text.lines().position(|line| line.ends_with(&format!("# {comment}"))).expect(comment);
@@ -51,7 +51,10 @@ fn assert_named(mut memtide: Memtide, language: Language, comment: &str) -> Valu
     assert!(own["runtime"] == language.name() && own["offset"].is_null(), "{own}");
     let events = memtide.stop();
     assert!(events.iter().filter(|it| has_stack(it)).all(|it| it["location"] == leak["location"]));
-    assert_eq!(events.of("notice"), [] as [Value; 0]);
+    // A verdict may wait for a collection, a container or a burst, and the growth is told meanwhile.
+    let mut notices = events.of("notice");
+    notices.retain(|notice| notice["code"] != "unexplained_growth");
+    assert_eq!(notices, [] as [Value; 0]);
     leak
 }
 
