@@ -139,8 +139,8 @@ impl<'a> Facts<'a> {
             let slopes = sources.flat_map(|holdings| {
                 let takers = history.culprits(holdings, |blame| blame.purpose == Purpose::Pool);
                 takers
-                    .into_iter()
-                    .filter_map(|(_, sites)| holdings.curve_of(&sites, |held| held.used).slope())
+                    .into_values()
+                    .filter_map(|sites| holdings.curve_of(&sites, |held| held.used).slope())
             });
             slopes.sum::<f64>().max(0.0)
         };

@@ -64,6 +64,12 @@ fn the_cycle_of_garbage_does_not_hide_the_objects_that_a_list_holds() {
             let list = |_| one_block(8.0 * MB, 5.0 * MB + 1e5 * leaked);
             let garbage = if time < 30.0 { 10.0 * MB * (time % 10.0) } else { 0.0 };
             vec![
+                Observation::Collections(Collections {
+                    count: time as u64,
+                    thorough: time as u64,
+                    old_object_bytes: Some((MB * leaked) as u64),
+                    ..Collections::default()
+                }),
                 holdings(Source::Malloc, KEEPER, &[&list], time),
                 holdings(Source::Mmap, 1, &[&|_| blocks(MB)(leaked)], time),
                 size(BASE + garbage + 1.1 * MB * leaked),
