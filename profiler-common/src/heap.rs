@@ -75,6 +75,15 @@ crate::layout! {
         /// Its own part of the losses: records of mappings or of its life, and all else.
         pub lost_records: u64,
         pub lost_samples: u64,
+        /// The threads that it has started.
+        pub new_threads: u64,
+    }
+
+    /// What a watchpoint's probe is told.
+    pub struct WatchCookie {
+        pub id: u32,
+        /// Only a write of this value gets a stack. With zero, all do.
+        pub stack_at_value: u32,
     }
 
     /// The state of a process whose stacks are sampled for `--profile`.

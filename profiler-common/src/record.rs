@@ -36,6 +36,8 @@ pub mod record_kind {
     pub const PAYLOAD: u32 = 17;
     /// `Payload`, with the name of a new object's class.
     pub const OBJECT: u32 = 18;
+    /// `Sample`, from a watchpoint. `length` is the value, and `old_length` the watchpoint's id.
+    pub const WRITTEN: u32 = 19;
 }
 
 /// A stack is copied in chunks of this size, from the one that holds the stack pointer.

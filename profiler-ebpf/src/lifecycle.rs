@@ -15,7 +15,7 @@ use profiler_common::{
 use crate::config::{count_loss, element, entry, sparse_map};
 use crate::process::{PROCESSES, Process, Thread, set_followed};
 use crate::task::Task;
-use crate::{atomic, cgroups, heap, mappings, ring, signals};
+use crate::{atomic, cgroups, gaps, heap, mappings, ring, signals};
 
 /// By PID in memtide's namespace: what the next pass of `seed` is to do.
 #[map]
@@ -53,7 +53,7 @@ fn seed(context: *const [u64; 2]) -> u32 {
 fn process_fork(context: BtfTracePointContext) {
     let (parent, child) = (Task(context.arg(0)), Task(context.arg(1)));
     if child.tid() != child.tgid() {
-        return;
+        return gaps::note_new_thread(child.tgid());
     }
     let (inherited, parent_number, role) = match entry(&PROCESSES, &parent.tgid()) {
         Some(parent) => (parent.targets, parent.number, parent.role),

@@ -24,6 +24,7 @@ mod tally;
 mod task;
 mod traffic;
 mod walk;
+mod watchpoints;
 mod x86_64;
 
 #[unsafe(no_mangle)]

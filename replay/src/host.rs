@@ -125,6 +125,7 @@ fn grant(
                 truncated: false,
                 location: site.name.into(),
                 allocated_at: None,
+                called_from: None,
                 blame,
             };
             Observation::Named { site: SiteId(index), stack: Rc::new(stack) }

@@ -35,6 +35,7 @@ pub const PACKAGES: &[&str] = &[
     "prometheus",              // a real scraper, and promtool
     "puma",                    // Ruby's workers
     "python3-dev",             // an extension for Python
+    "python3-django",          // a real framework
     "python3-psycopg2",        // PostgreSQL's client
     "python3-pymemcache",      // memcached's client
     "python3-pymysql",         // MariaDB's client

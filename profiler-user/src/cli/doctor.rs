@@ -103,7 +103,15 @@ fn probes() -> Result<Findings> {
             }
         }
     };
-    Ok(vec![("probes", Finding::Works("load and attach".into())), ("uprobes", uprobes)])
+    let watchpoints = match kernel.watchpoints() {
+        Ok(watchpoints) => Finding::Works(format!("a hit costs {:.1?}", watchpoints.price)),
+        Err(cause) => limited(
+            cause,
+            "a script's small objects get their type and holder, and a line only when their container is enlarged",
+        ),
+    };
+    let probes = Finding::Works("load and attach".into());
+    Ok(vec![("probes", probes), ("uprobes", uprobes), ("watchpoints", watchpoints)])
 }
 
 fn cgroups() -> Finding {

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use super::options::{Mode, Options, Resolved, TargetArgs, values};
 use crate::daemon::{Daemon, Emitter, Inspection, preflight};
 use crate::host::process;
-use crate::inspect::{self, Census, Findings, Limits};
+use crate::inspect::{self, Findings, Limits, TypeCounts};
 use crate::model::failure::Failure;
 use crate::model::ids::Pid;
 use crate::model::settings::{HeapMode, Policy};
@@ -79,7 +79,7 @@ pub fn execute(args: &Args) -> Result<()> {
 /// The first census, which is taken while the probes load.
 struct First {
     began: Instant,
-    census: thread::JoinHandle<Result<Census>>,
+    census: thread::JoinHandle<Result<TypeCounts>>,
 }
 
 impl First {
@@ -88,7 +88,7 @@ impl First {
             (process::live_thread(pid).unwrap_or(pid), reading("counting objects")?);
         Ok(Self {
             began: Instant::now(),
-            census: thread::spawn(move || inspect::census(thread, progress)),
+            census: thread::spawn(move || inspect::count_types(thread, progress)),
         })
     }
 }

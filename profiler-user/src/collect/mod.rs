@@ -4,6 +4,7 @@
 //! process is ready as soon as its own are done.
 
 mod blocks;
+mod census;
 mod command;
 mod heap;
 mod holdings;
@@ -11,6 +12,7 @@ mod interpreter;
 mod jobs;
 mod mappings;
 mod member;
+mod objects;
 mod outbox;
 mod pool;
 mod probing;
@@ -20,14 +22,17 @@ mod roster;
 mod sampler;
 mod survivors;
 mod vitals;
+mod watch;
 
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 
 pub use self::blocks::estimate;
+use self::census::Censuses;
 pub use self::command::HeldCommand;
 use self::jobs::Jobs;
 pub use self::outbox::Outbox;
@@ -36,7 +41,8 @@ use self::process::Stage;
 pub use self::requests::retained;
 use self::roster::Roster;
 pub use self::sampler::NAMES_PATIENCE;
-use crate::kernel::Kernel;
+use self::watch::MAX_WATCHED_PROCESSES;
+use crate::kernel::{Inbox, Kernel};
 use crate::model::ids::{Moment, Pid, ProcessId, TargetSet};
 use crate::model::plan::Adoption;
 use crate::model::reading::{Activity, Block, Losses};
@@ -60,6 +66,7 @@ const CLOSING_SPACING: Duration = Duration::from_millis(250);
 const MAX_ENDED: usize = 1000;
 /// How often to look for the results of slow reads, and for names, while waiting for them.
 const POLL: Duration = Duration::from_millis(2);
+const CENSUS_POLL: Duration = Duration::from_millis(100);
 
 pub struct Collector {
     pub kernel: Kernel,
@@ -73,6 +80,7 @@ pub struct Collector {
     modules: Modules,
     namer: Namer,
     jobs: Jobs,
+    censuses: Censuses,
     /// What the probes have counted since each process's last report.
     activities: HashMap<ProcessId, Activity>,
     drained_at: Moment,
@@ -97,10 +105,11 @@ impl Collector {
         settings: Rc<Settings>,
         has_links: bool,
     ) -> Result<Self> {
-        let inbox = kernel.inbox().clone();
+        let waker = |inbox: Arc<Inbox>| move || inbox.wake();
         Ok(Self {
             namer: Namer::start(settings.debuginfod)?,
-            jobs: Jobs::new(move || inbox.wake()),
+            jobs: Jobs::new(waker(kernel.inbox().clone())),
+            censuses: Censuses::start(waker(kernel.inbox().clone()))?,
             kernel,
             targets,
             roster: Roster::default(),
@@ -216,6 +225,12 @@ impl Collector {
                 followed.take_job(image, job, &self.kernel, &mut self.out);
             }
         }
+        if let Some((job, answer)) = self.censuses.take_outcome()
+            && let Some(followed) = self.roster.live.get_mut(&job.process)
+            && followed.member.image == job.image
+        {
+            objects::end_census(followed, &job.request, answer, &mut self.out);
+        }
         if self.namer.collect() {
             self.roster.all_mut().for_each(|followed| followed.take_names(&mut self.out));
         }
@@ -251,14 +266,42 @@ impl Collector {
                 }
             }
         }
+        let census_wake = self.begin_census()?;
         let Self { settings, has_links, kernel, modules, out, .. } = self;
         let now = Moment::now();
+        let mut watched = self.roster.live.values().filter(|it| it.objects.is_watching()).count();
         let wakes = self.roster.live.values_mut().flat_map(|followed| {
             let wake = followed.adjust_probes(now, settings, *has_links, kernel, modules, out);
-            [wake, followed.heap.has_ended_burst().then_some(now)]
+            let was_watching = followed.objects.is_watching();
+            let tick =
+                objects::move_watchpoints(followed, watched < MAX_WATCHED_PROCESSES, kernel, out);
+            watched += usize::from(tick.is_some() && !was_watching);
+            [wake, tick, followed.heap.has_ended_burst().then_some(now)]
         });
-        self.next_adjustment = wakes.flatten().min();
+        self.next_adjustment = wakes.flatten().chain(census_wake).min();
         Ok(())
+    }
+
+    /// Begins the census that has waited longest. Returns when to look again, if one has to wait.
+    fn begin_census(&mut self) -> Result<Option<Moment>> {
+        let wished = self
+            .roster
+            .live
+            .iter()
+            .filter_map(|(&id, it)| Some((it.objects.census.wished_at?, id)));
+        let Some((_, id)) = wished.min() else { return Ok(None) };
+        if self.censuses.is_free() {
+            let blocks = self.scan_blocks()?.remove(&id).unwrap_or_default();
+            let followed = self.roster.live.get_mut(&id);
+            let job = followed.and_then(|it| objects::begin_census(it, &blocks, &mut self.out));
+            job.into_iter().for_each(|job| self.censuses.submit(job));
+        }
+        Ok(Some(Moment::now() + CENSUS_POLL))
+    }
+
+    /// For the last round, in which no verdict may wait for a census.
+    pub fn end_censuses(&mut self) {
+        self.roster.live.values_mut().for_each(|it| it.objects.census.is_refused = true);
     }
 
     /// When there is next something to do, apart from rounds and records.

@@ -4,11 +4,13 @@ use super::heap::HeapProbes;
 use super::interpreter::InterpreterReader;
 use super::jobs::{Job, Jobs};
 use super::member::Member;
+use super::objects::{self, ObjectSearch};
 use super::outbox::Outbox;
 use super::probing;
 use super::requests::Requests;
 use super::sampler::Sampler;
 use super::vitals::VitalsReader;
+use super::watch::Hit;
 use crate::analysis::calls::CallLog;
 use crate::analysis::memory::MemoryLog;
 use crate::analysis::requests::Traffic;
@@ -33,6 +35,7 @@ pub struct Followed {
     /// There while its stacks are sampled.
     pub sampler: Option<Box<Sampler>>,
     pub interpreter: InterpreterReader,
+    pub objects: ObjectSearch,
     /// There from its first reported syscall.
     pub requests: Option<Box<Requests>>,
     pub memory_log: MemoryLog,
@@ -67,6 +70,7 @@ impl Followed {
             heap: HeapProbes::default(),
             sampler: None,
             interpreter: InterpreterReader::default(),
+            objects: ObjectSearch::default(),
             requests: None,
             memory_log: MemoryLog::new(member.image_began, usage),
             call_log: CallLog::new(member.image_began),
@@ -99,8 +103,18 @@ impl Followed {
             has_private_heap: has_unseen_collector || sampler.is_some_and(|it| it.space().is_go()),
             has_unseen_collector,
             is_script: self.interpreter.script.is_some(),
+            takes_census: self.takes_census(),
+            has_watchpoints: !self.objects.lacks_watchpoints,
         };
         self.member.observe(coverage, news, out);
+    }
+
+    /// Go's and V8's heaps would be taken for mappings that hold everything.
+    fn takes_census(&self) -> bool {
+        let is_known = |space: &AddressSpace| !space.is_go() && space.unread_runtime().is_none();
+        self.member.policy.heap != HeapMode::Off
+            && !self.objects.census.is_refused
+            && self.sampler.as_ref().is_some_and(|it| is_known(it.space()))
     }
 
     pub fn grant(&mut self, wish: Wish) {
@@ -108,6 +122,8 @@ impl Followed {
             (Wish::Evidence(tier), _) => self.tier = tier,
             (Wish::Unwatch(blocks), Some(sampler)) => sampler.memory.survivors.unwatch(&blocks),
             (Wish::Unwatch(_), None) => {}
+            (Wish::Census, _) => self.objects.census.wished_at = Some(Moment::now()),
+            (Wish::Watch(pile), _) => self.objects.wish_for_watch(pile),
         }
     }
 
@@ -118,7 +134,7 @@ impl Followed {
         if self.is_held() {
             self.stage = Stage::Running;
         }
-        (self.tier, self.vitals, self.interpreter) = Default::default();
+        (self.tier, self.vitals, self.interpreter, self.objects) = Default::default();
         self.heap.begin_image(now);
         self.sampler.iter_mut().for_each(|sampler| sampler.begin_image(now));
         self.requests.iter_mut().for_each(|requests| requests.traffic.abandon(now));
@@ -179,13 +195,34 @@ impl Followed {
             self.observe([gap], out);
         }
         let Some(sampler) = &mut self.sampler else { return };
-        if let (Sampled::Block { address, .. }, Some(requests)) = (&sample.of, &mut self.requests) {
-            requests.traffic.take_block(sample.thread, *address, time);
-        }
         if sample.stack.is_some() {
             sampler.refresh_space(self.member.thread, modules);
         }
-        sampler.take_sample(sample, time, self.interpreter.script.as_deref_mut());
+        let thread = sample.thread;
+        let claimable = match sample.of {
+            Sampled::Written { watchpoint, value } => {
+                let hit = Hit { watchpoint, time, value, stack: sample.stack };
+                self.objects.watch.as_mut().and_then(|watch| watch.take_hit(hit))
+            }
+            ref of => {
+                let block =
+                    if let Sampled::Block { address, .. } = of { Some(*address) } else { None };
+                sampler.take_sample(sample, time, self.interpreter.script.as_deref_mut());
+                block
+            }
+        };
+        if let Some((address, requests)) = claimable.zip(self.requests.as_mut()) {
+            requests.traffic.take_block(thread, address, time);
+        }
+    }
+
+    /// Gives blocks and objects the routes that have become known. Call it before they are summed.
+    pub fn claim_routes(&mut self) {
+        let claimed = self.requests.iter_mut().flat_map(|it| it.traffic.routes.claimed.drain(..));
+        for (address, born, route) in claimed {
+            self.sampler.iter_mut().for_each(|it| it.memory.blocks.claim(address, born, route));
+            self.objects.watch.iter_mut().for_each(|watch| watch.claim(born, route));
+        }
     }
 
     fn traffic(&mut self, now: Moment, settings: &Settings) -> &mut Traffic {
@@ -282,6 +319,7 @@ impl Followed {
                 outcome = outcome.and(kernel.start_sampling(id));
             } else {
                 kernel.stop_sampling(id);
+                self.objects.rest();
             }
         }
         if let Err(error) = outcome {
@@ -409,9 +447,8 @@ impl Followed {
         out: &mut Outbox,
     ) {
         let mut news = Vec::new();
-        if let Some(requests) = &mut self.requests {
-            requests.claim(self.sampler.as_mut().map(|sampler| &mut sampler.memory.blocks));
-        }
+        self.claim_routes();
+        news.extend(objects::additions(self));
         let is_free = jobs.is_none() || self.reading_since[1].is_none();
         if let Some(sampler) = self.sampler.as_mut().filter(|_| is_free) {
             let reading = sampler.begin_reading(

@@ -6,6 +6,7 @@ use std::time::Duration;
 use wildmatch::WildMatch;
 
 use super::blocks::{BlockSites, Origin};
+use super::sampler::Sampler;
 use crate::analysis::requests::Traffic;
 use crate::model::ids::Moment;
 use crate::model::observation::RouteShares;
@@ -28,13 +29,6 @@ impl Requests {
         let mut traffic = Traffic::default();
         traffic.routes.wanted = globs.iter().map(|glob| WildMatch::new(glob)).collect();
         Self { traffic, reported_at: now, listened_since: now, told: BTreeSet::new() }
-    }
-
-    /// Gives blocks the routes that have become known. Call it before they are summed.
-    pub fn claim(&mut self, mut blocks: Option<&mut BlockSites>) {
-        for (address, born, route) in self.traffic.routes.claimed.drain(..) {
-            blocks.iter_mut().for_each(|blocks| blocks.claim(address, born, route));
-        }
     }
 
     pub fn shares(&self, blocks: Option<&BlockSites>) -> RouteShares {
@@ -77,11 +71,13 @@ impl Requests {
     }
 }
 
-/// The live bytes that each route has made.
-pub fn retained(blocks: &BlockSites) -> HashMap<RouteId, f64> {
+/// The live bytes that each route has made. A pool that it happened to refill is not its own.
+pub fn retained(sampler: &Sampler) -> HashMap<RouteId, f64> {
     let mut bytes = HashMap::new();
-    for (&(_, route), held) in blocks.by_route() {
-        route.into_iter().for_each(|route| *bytes.entry(route).or_insert(0.0) += held);
+    for (&(site, route), held) in sampler.memory.blocks.by_route() {
+        if let Some(route) = route.filter(|_| !site.is_some_and(|it| sampler.catalog.is_pool(it))) {
+            *bytes.entry(route).or_insert(0.0) += held;
+        }
     }
     bytes
 }

@@ -12,10 +12,10 @@ use super::survivors::{Check, Survivors};
 use crate::analysis::profile::ProfileLog;
 use crate::analysis::sites::SiteLog;
 use crate::model::frame::Purpose;
-use crate::model::ids::{Moment, Pid, SiteId, nanos};
+use crate::model::ids::{Moment, Pid, SiteId, WatchpointId, nanos};
 use crate::model::observation::{Burst, Gap, Holding, OLD_AGE_WINDOWS, Observation, Source};
 use crate::model::reading::{Block, OwnLosses, PAGE_BYTES};
-use crate::model::record::{Backing, MappedCode, Sample, Sampled};
+use crate::model::record::{Backing, MappedCode, Sample, Sampled, StackCopy};
 use crate::runtime::Allocator;
 use crate::stack::names::Namer;
 use crate::stack::{self, AddressSpace, Catalog, Module, Modules, RawStack, Script};
@@ -53,6 +53,8 @@ pub struct MemorySamples {
     pub was_told_of_runtime: bool,
     mappings: Mappings,
     faults: BTreeMap<Option<SiteId>, Holding>,
+    /// The sites that watchpoints have seen.
+    writers: BTreeSet<SiteId>,
     /// The sites that have held memory, and whether the detector has their stacks.
     holders: BTreeMap<SiteId, bool>,
     /// A reading from before this is of evidence that has been discarded.
@@ -117,24 +119,53 @@ impl Sampler {
         self.space_is_current = false;
     }
 
-    pub fn take_sample(&mut self, sample: Sample, time: Moment, script: Option<&mut Script>) {
+    fn site_of(
+        &mut self,
+        of: &Sampled,
+        copy: &StackCopy,
+        time: Moment,
+        script: Option<&mut Script>,
+    ) -> Option<SiteId> {
         // It keeps apart the sites that one stack has for different reasons.
-        let salt = match sample.of {
+        let salt = match of {
             Sampled::Block { .. } => Source::Malloc as u8,
             Sampled::Faults { .. } => Source::Fault as u8,
             Sampled::OnCpu { .. } | Sampled::InSyscall { .. } => Source::Fault as u8 + 1,
+            Sampled::Written { .. } => Source::Fault as u8 + 2,
             _ => Source::Mmap as u8,
         };
-        let site = sample.stack.and_then(|copy| {
-            let (mut stack, extents) = stack::unwind(&self.space, &copy);
-            stack.purpose = self.purpose(&sample.of, &stack, script.as_deref());
-            if let Some((script, frames)) = script.zip(copy.script.as_ref()) {
-                let with_internals =
-                    !matches!(sample.of, Sampled::OnCpu { .. } | Sampled::InSyscall { .. });
-                stack = script.merge(stack, &extents, frames, with_internals, time);
-            }
-            self.catalog.intern(stack, salt)
-        });
+        let (mut stack, extents) = stack::unwind(&self.space, copy);
+        stack.purpose = self.purpose(of, &stack, script.as_deref());
+        if let Some((script, frames)) = script.zip(copy.script.as_ref()) {
+            let with_internals = !matches!(
+                of,
+                Sampled::OnCpu { .. } | Sampled::InSyscall { .. } | Sampled::Written { .. }
+            );
+            stack = script.merge(stack, &extents, frames, with_internals, time);
+        }
+        self.catalog.intern(stack, salt)
+    }
+
+    /// For a write under a watchpoint. Few of those are kept, so only they are unwound.
+    pub fn site_of_write(
+        &mut self,
+        copy: &StackCopy,
+        script: Option<&mut Script>,
+    ) -> Option<SiteId> {
+        let of = Sampled::Written { watchpoint: WatchpointId(0), value: 0 };
+        let site = self.site_of(&of, copy, Moment::now(), script)?;
+        self.memory.writers.insert(site);
+        self.memory.holders.entry(site).or_default();
+        Some(site)
+    }
+
+    /// The site of a block, unless it is a pool, which belongs to no line.
+    pub fn owner_of(&self, block: &Block) -> Option<SiteId> {
+        self.memory.blocks.site_of(block).filter(|&site| !self.catalog.is_pool(site))
+    }
+
+    pub fn take_sample(&mut self, sample: Sample, time: Moment, script: Option<&mut Script>) {
+        let site = sample.stack.and_then(|copy| self.site_of(&sample.of, &copy, time, script));
         match sample.of {
             Sampled::OnCpu { time } => self.profile.add(None, site, nanos(time)),
             Sampled::InSyscall { name, calls } => self.profile.add(Some(name), site, calls),
@@ -154,6 +185,7 @@ impl Sampler {
                 self.memory.mappings.unmap(range)
             }
             Sampled::Remapped { from, to } => self.memory.mappings.remap(from, to, site),
+            Sampled::Written { .. } => {}
         }
     }
 
@@ -233,7 +265,8 @@ impl Sampler {
                 .blocks
                 .sites()
                 .chain(memory.survivors.sites())
-                .chain(memory.mappings.sites());
+                .chain(memory.mappings.sites())
+                .chain(memory.writers.iter().copied());
             let faults = memory.faults.keys().flatten().copied();
             let in_use: HashSet<SiteId> = held.chain(faults).chain(self.profile.sites()).collect();
             memory.holders.retain(|site, &mut is_known| is_known || in_use.contains(site));

@@ -10,7 +10,6 @@ use crate::collect::{self, Followed};
 use crate::event::{Body, Census, Holder};
 use crate::inspect::{Findings, Site};
 use crate::model::failure::Failure;
-use crate::model::frame::Purpose;
 use crate::model::ids::{Image, Pid, ProcessId, nanos};
 use crate::model::reading::Block;
 
@@ -48,17 +47,14 @@ impl Inspection {
         let (followed, mut sites) = (self.followed(daemon)?, BTreeMap::new());
         for block in blocks {
             let Some(sampler) = &followed.sampler else { break };
-            let Some(id) = sampler.memory.blocks.site_of(&block) else { continue };
-            // A pool belongs to no line. The census tells of the objects in it.
-            if sampler.catalog.blame(id).is_none_or(|blame| blame.purpose != Purpose::Pool) {
-                let location = || sampler.catalog.stack(id).map(|stack| stack.location.clone());
-                let site = sites.entry(id).or_insert_with(|| Site {
-                    id,
-                    location: location(),
-                    blocks: Vec::new(),
-                });
-                site.blocks.push((block, collect::estimate(&block, |size| size).count));
-            }
+            let Some(id) = sampler.owner_of(&block) else { continue };
+            let location = || sampler.catalog.stack(id).map(|stack| stack.location.clone());
+            let site = sites.entry(id).or_insert_with(|| Site {
+                id,
+                location: location(),
+                blocks: Vec::new(),
+            });
+            site.blocks.push((block, collect::estimate(&block, |size| size).count));
         }
         Ok((followed.member.thread, sites.into_values().collect()))
     }

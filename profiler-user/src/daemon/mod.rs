@@ -320,6 +320,7 @@ impl Daemon {
     pub fn finish(mut self) -> Result<()> {
         systemd::stopping();
         self.is_finishing = true;
+        self.collector.end_censuses();
         let is_hurried = !self.collector.roster.live.is_empty();
         let patience = if is_hurried { LAST_PATIENCE } else { NAMES_PATIENCE };
         let outcome = self.judge_all(true, patience).and_then(|deadline| {

@@ -110,7 +110,8 @@ pub fn send(
     }
     bodies.extend(requests(followed, now, tracking, emitter));
     bodies.into_iter().for_each(|body| emitter.emit(body));
-    Charge { probe_cost_ns: heap.probe_cost_ns, was_probed: !covered.is_zero() }
+    let probe_cost_ns = heap.probe_cost_ns + nanos(followed.objects.take_cost());
+    Charge { probe_cost_ns, was_probed: !covered.is_zero() }
 }
 
 fn add_heap_figures(
@@ -149,7 +150,7 @@ fn held(
     let tracked_since = sampler.memory.since.map(|since| emitter.wall_time(since));
     let mut sites = Vec::new();
     for source in Source::ALL {
-        let mut ranked = history.of(source).ranked(source, followed.member.policy.top);
+        let mut ranked = history.ranked(source, followed.member.policy.top);
         // A reader must hear that the last site is gone, but not that probes have left.
         if sampler.memory.log.has_emptied(source, ranked.is_empty())
             && history.of(source).since.is_some()
@@ -179,7 +180,7 @@ fn requests(
 ) -> Vec<Body> {
     let Some(requests) = followed.requests.as_deref_mut() else { return Vec::new() };
     let sampler = followed.sampler.as_ref().filter(|_| tracking.tracked_since.is_some());
-    let retained = sampler.map(|sampler| collect::retained(&sampler.memory.blocks));
+    let retained = sampler.map(|sampler| collect::retained(sampler));
     let interval_ns = nanos(now - std::mem::replace(&mut requests.reported_at, now));
     let (log, process) = (&mut requests.traffic.routes, &followed.member.about);
     let heaviest = log.take_requests(|moment| emitter.wall_time(moment)).into_iter();

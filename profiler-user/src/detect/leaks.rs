@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::case::Case;
-use super::history::History;
-use super::parameters::MAX_LEAKS;
+use super::history::{History, HolderGrowth};
+use super::parameters::{MAIN_SHARE, MAX_LEAKS};
 use super::services::{FindingId, Services};
 use super::verdict::{Named, Verdicts};
 use super::wording;
@@ -26,6 +26,18 @@ impl Leaks {
     pub fn explained(&self, kind: Option<LeakKind>) -> f64 {
         let named = self.open_cases().filter_map(|case| case.named.as_ref());
         named.filter(|it| kind.is_none_or(|kind| kind == it.kind)).map(|it| it.explains).sum()
+    }
+
+    pub fn is_open(&self, named: &Named) -> bool {
+        self.open_cases().any(|case| case.named.as_ref().is_some_and(|it| it.is_same(named)))
+    }
+
+    /// Whether open leaks account for what a holder gains.
+    pub fn explains_holder(&self, growth: &HolderGrowth) -> bool {
+        let named = self.open_cases().filter_map(|case| case.named.as_ref());
+        let own =
+            named.filter(|it| it.held.as_ref().is_some_and(|held| held.holder == growth.holder));
+        own.map(|it| it.explains).sum::<f64>() >= growth.bytes_per_sec * MAIN_SHARE
     }
 
     pub fn has_open_named_leak(&self) -> bool {
@@ -51,8 +63,7 @@ impl Leaks {
     ) -> Vec<Leak> {
         let mut events = Vec::new();
         for named in verdicts.named {
-            let key = |named: &Named| (named.kind, named.culprit);
-            if self.open_cases().any(|it| it.named.as_ref().map(key) == Some(key(&named))) {
+            if self.is_open(&named) {
                 continue;
             }
             let Some(opening) = wording::named(&named, history) else { continue };

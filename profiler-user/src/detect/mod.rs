@@ -11,6 +11,7 @@ mod forecast;
 mod history;
 mod investigation;
 mod leaks;
+mod object_search;
 mod parameters;
 mod process;
 mod rules;

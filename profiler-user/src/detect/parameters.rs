@@ -126,6 +126,10 @@ pub const CONFIDENCE_MATCHED: f64 = 0.95;
 pub const CONFIDENCE_DESCRIPTORS: f64 = 0.9;
 /// Only the count of blocks needs the site, and that says nothing of their sizes.
 pub const CONFIDENCE_COUNTED: f64 = 0.85;
+/// Its holder grows from census to census, and has the objects that the line was seen to make.
+pub const CONFIDENCE_SAMPLED_OBJECTS: f64 = 0.9;
+/// The same, where the line was only seen to add them to their container.
+pub const CONFIDENCE_ADDITIONS: f64 = 0.85;
 /// At most, with small objects: they are taken to belong to the line, and were not seen to.
 pub const CONFIDENCE_WITH_OBJECTS: f64 = 0.8;
 /// Each worker was watched only briefly, and a cache that fills for longer looks the same.
@@ -199,7 +203,38 @@ pub const LEAST_LEAKED_OBJECT_BYTES: f64 = 512.0 * KIB;
 /// Promoted garbage only takes free slots, so this share of the objects must show in the size.
 pub const LEAST_RESIDENT_OBJECT_SHARE: f64 = 0.5;
 
-// Containers of small objects.
+// Censuses and watchpoints.
+
+/// Three censuses then cover the span over which the process has grown.
+pub const CENSUS_SPACING_SPANS: f64 = 0.5;
+/// And this share of the time since the first of a look, as one that finds nothing seldom will.
+pub const CENSUS_SPACING_AGE: f64 = 0.25;
+/// They reach back four spans.
+pub const MAX_CENSUSES: usize = 9;
+/// A holder must rise this often in a row, since one rise can be a step.
+pub const LEAST_RISES: usize = 2;
+/// Or this often, where the process's size does not confirm it or its container loses entries too.
+pub const SURE_RISES: usize = 4;
+/// The rises must cover this much of the span. Censuses come a little early or late.
+pub const LEAST_CENSUS_SPANS: f64 = 0.8;
+/// A type that gains fewer objects than this between them has too few births to be sampled.
+pub const LEAST_NEW_OBJECTS: f64 = 16.0;
+/// Censuses and a size are read at different moments, and Ruby takes its pools in steps.
+pub const CENSUS_RATE_MATCH: f64 = 2.0;
+/// Of the count of the commonest type. A record seldom has more than ten objects as fields.
+pub const LEAST_ELEMENT_SHARE: f64 = 0.1;
+/// A line that churns is credited with about one kept object in a hundred, and never with this many.
+pub const LEAST_KEPT_OBJECTS: u64 = 8;
+/// The same where the line that adds to the container is on its stack.
+pub const LEAST_CONFIRMED_OBJECTS: u64 = 3;
+/// Additions to a container, less removals: two runs of writes.
+pub const LEAST_ADDITIONS: f64 = 16.0;
+/// The proof ages for which watchpoints may look for a line, before weaker evidence counts.
+pub const WATCH_PROOF_AGES: u32 = 2;
+/// With more of a line's old blocks held only by unreachable objects, it may be making garbage.
+pub const MAX_GARBAGE_SHARE: f64 = 0.25;
+
+// Containers of small objects, where there are no watchpoints.
 
 /// A smaller block is sampled too seldom for its enlargements to be followed.
 pub const LEAST_CONTAINER_BYTES: f64 = 32.0 * KIB;

@@ -6,13 +6,14 @@ use super::Outcome;
 use super::history::{Growth, History};
 use super::investigation::{Investigation, Sighting, sample_bytes};
 use super::leaks::Leaks;
+use super::object_search::ObjectSearch;
 use super::parameters::{
     CHECK_SPACING_WINDOWS, CHECK_WINDOWS, EARLY_GROWTH_WINDOWS, LEAST_UNNAMED_BYTES,
     LEAST_WORKER_WINDOWS, LONG_STEP_WINDOWS, NOTICE_SPACING_WINDOWS, UNNAMED_WAIT_WINDOWS,
 };
 use super::rules::{self, Facts};
 use super::services::{FindingId, Services};
-use super::verdict::{Named, byte_rate};
+use super::verdict::{Named, Verdicts, byte_rate};
 use crate::event::Notice;
 use crate::model::ids::{Moment, ProcessId};
 use crate::model::observation::{Description, Observation};
@@ -30,6 +31,7 @@ struct Program {
     leaks: Leaks,
     investigation: Investigation,
     wished: Tier,
+    search: ObjectSearch,
     /// When probes last came to check a leak that was about to clear, and its rate.
     check: Option<(Moment, f64)>,
     /// The last verdicts that a young worker had, and when. Its very end may be a teardown.
@@ -38,6 +40,12 @@ struct Program {
     young_growth: Option<(Moment, Duration)>,
     /// When the user was last told of growth that has no explanation yet.
     told_at: Option<Moment>,
+}
+
+impl Program {
+    fn facts<'a>(&'a self, now: Moment, history: &'a History, services: &'a Services) -> Facts<'a> {
+        Facts { now, history, leaks: &self.leaks, services, search: &self.search }
+    }
 }
 
 impl ProcessDetector {
@@ -69,8 +77,12 @@ impl ProcessDetector {
     }
 
     fn end_program(&mut self, now: Moment, services: &mut Services, outcome: &mut Outcome) {
-        let Program { mut leaks, provisional: (at, provisional), young_growth, .. } =
+        let Program { mut leaks, provisional: (at, provisional), young_growth, search, .. } =
             std::mem::take(&mut self.program);
+        // No census will come for them now.
+        let named = search.waiting.into_iter().map(|(_, named)| named).collect();
+        let verdicts = Verdicts { named, ..Verdicts::default() };
+        outcome.findings.extend(leaks.open(now, verdicts, &self.history, services));
         outcome.findings.extend(leaks.end(&self.history, services));
         let (process, window) = (&self.history.description.process, self.history.window());
         let is_recent = |at: Moment| now - at <= window.mul_f64(LEAST_WORKER_WINDOWS) / 2;
@@ -91,11 +103,12 @@ impl ProcessDetector {
         self.history.derive(now);
         let (history, program) = (&self.history, &mut self.program);
         outcome.findings.extend(program.leaks.review(now, history, services));
-        let mut verdicts = rules::apply(&Facts { now, history, leaks: &program.leaks, services });
+        let mut verdicts = rules::apply(&program.facts(now, history, services));
         if !verdicts.provisional.is_empty() {
             program.provisional = (now, std::mem::take(&mut verdicts.provisional));
         }
-        let has_caches = verdicts.in_caches > 0.0;
+        let (has_caches, wants_census) = (verdicts.in_caches > 0.0, verdicts.wants_census);
+        program.search.waiting = std::mem::take(&mut verdicts.waiting);
         outcome.findings.extend(program.leaks.open(now, verdicts, history, services));
         if !has_caches {
             outcome.notices.extend(self.early_notice(now, services));
@@ -105,6 +118,11 @@ impl ProcessDetector {
         if std::mem::replace(&mut self.program.wished, tier) != tier {
             outcome.wishes.push((self.id, Wish::Evidence(tier)));
         }
+        let is_probed = matches!(self.program.investigation, Investigation::Probing { .. });
+        let facts = self.program.facts(now, &self.history, services);
+        let (search, wishes) = ObjectSearch::next(&facts, is_probed, wants_census);
+        self.program.search = search;
+        outcome.wishes.extend(wishes.into_iter().map(|wish| (self.id, wish)));
     }
 
     /// Where a verdict has to wait for bursts or for a collection, the growth is told before it.
@@ -116,7 +134,7 @@ impl ProcessDetector {
             return None;
         }
         let (growth, obstacle, waited) =
-            Facts { now, history, leaks: &program.leaks, services }.unexplained_growth()?;
+            program.facts(now, history, services).unexplained_growth()?;
         let process = &history.description.process;
         let is_known = services
             .bound(FindingId::of_growth(process))

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use super::parameters::CONFIDENCE_WITH_OBJECTS;
 use crate::event::{Evidence, LeakKind, SiteSummary};
-use crate::model::ids::{CulpritId, SiteId};
+use crate::model::census::{Container, Holder};
+use crate::model::ids::{CulpritId, Moment, SiteId};
 
 /// The conclusions so far. Each rule may add to them, change them or strike them out.
 #[derive(Default)]
@@ -14,6 +16,11 @@ pub struct Verdicts {
     pub in_caches: f64,
     /// What a worker has shown in less than a window. It counts once other workers show the same.
     pub provisional: Vec<Named>,
+    /// Those that open once a census has told their holders, each with when it was reached.
+    pub waiting: Vec<(Moment, Named)>,
+    pub wants_census: bool,
+    /// Whether censuses have accounted for a script's small objects, or soon will.
+    pub has_counted_objects: bool,
 }
 
 /// A leak with the code to blame for it.
@@ -35,6 +42,20 @@ pub struct Named {
     pub span: Duration,
     pub evidence: Vec<Evidence>,
     pub route: Option<String>,
+    /// The stack that makes the objects, where `site` is the one that keeps them.
+    pub made_at: Option<SiteId>,
+    pub held: Option<Held>,
+}
+
+/// What a leak's memory is, and who holds it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Held {
+    pub holder: Holder,
+    pub type_name: Option<String>,
+    /// With the entries that it gains a second.
+    pub container: Option<(Container, f64)>,
+    /// The stack that adds to that.
+    pub kept_at: Option<SiteId>,
 }
 
 /// The curve that shows whether a leak goes on.
@@ -60,6 +81,7 @@ pub struct Unnamed {
     pub next_step: String,
     pub route: Option<String>,
     pub suspects: Vec<SiteSummary>,
+    pub held: Option<Held>,
 }
 
 impl Named {
@@ -84,12 +106,22 @@ impl Named {
             span,
             evidence: Vec::new(),
             route: None,
+            made_at: None,
+            held: None,
         }
     }
 
-    pub fn message(&self, location: &str) -> String {
-        let deed = self.wording.replace("{rate}", &byte_rate(self.bytes_per_sec));
-        format!("{location} {deed}{}.", in_requests(self.route.as_deref()))
+    /// For objects that are taken to pile up with the line's blocks, and were not seen to.
+    pub fn add_small_objects(&mut self, bytes_per_sec: f64) {
+        self.bytes_per_sec += bytes_per_sec;
+        self.explains += bytes_per_sec;
+        self.confidence = self.confidence.min(CONFIDENCE_WITH_OBJECTS);
+        self.wording = "keeps {rate}, counting the small objects that pile up with it";
+        self.gauge = Gauge::OldObjects;
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        (self.kind, self.culprit) == (other.kind, other.culprit)
     }
 }
 

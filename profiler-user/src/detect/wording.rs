@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use super::history::History;
 use super::parameters::{HIGH_URGENCY, LOW_URGENCY};
-use super::verdict::{Named, Unnamed};
+use super::verdict::{Held, Named, Unnamed, byte_rate, in_requests};
 use crate::event::{ClearReason, Frame, Leak, LeakKind, LeakState, Urgency};
+use crate::model::census::HolderKind;
+use crate::model::frame::NamedStack;
 use crate::model::ids::{SiteId, nanos};
+use crate::model::text::grouped;
 
 fn hundredths(figure: f64) -> f64 {
     (figure * 100.0).round() / 100.0
@@ -47,37 +50,103 @@ fn of_memory(history: &History, site: Option<SiteId>, bytes_per_sec: f64, span: 
 
 /// `None` for a site that has lost its names.
 pub fn named(named: &Named, history: &History) -> Option<Leak> {
-    let (stack, pid) = (history.stack(named.site)?, history.description.process.pid);
+    let stack = history.stack(named.site)?;
     let growth = history.sizes.over(named.span, history.window()).rate().map(|rate| rate.per_sec);
-    let release = if named.kind == LeakKind::Mapping { "unmaps" } else { "frees" };
-    let next_step = match &stack.allocated_at {
-        Some(_) => format!(
-            "Check that what {} gets from the library is given back on every path.",
-            stack.location
-        ),
-        None => format!("Find what {release} the memory of {}.", stack.location),
-    };
+    let location_of = |site: Option<SiteId>| Some(history.stack(site?)?.location.clone());
+    let kept_at = named.held.as_ref().and_then(|held| location_of(held.kept_at));
+    let made_at = named.made_at.and_then(|site| history.stack(site)).unwrap_or(stack);
+    let (deed, held) =
+        (named.wording.replace("{rate}", &byte_rate(named.bytes_per_sec)), named.held.as_ref());
+    let caller = stack.called_from.as_ref().map(|line| format!(", called from {line},"));
+    let adder = kept_at.as_ref().filter(|&line| *line != stack.location);
+    let message = format!(
+        "{}{} {deed}{}{}{}.",
+        stack.location,
+        caller.unwrap_or_default(),
+        held.map(held_by).unwrap_or_default(),
+        adder.map(|line| format!(", where {line} adds them")).unwrap_or_default(),
+        in_requests(named.route.as_deref())
+    );
     Some(Leak {
         kind: named.kind,
         confidence: hundredths(named.confidence),
         explained_share: growth
             .filter(|&it| it > 0.0)
             .map(|it| hundredths((named.explains / it).clamp(0.0, 1.0))),
-        message: named.message(&stack.location),
-        next_step: Some(format!("{next_step} `memtide inspect --pid {pid}` names what holds it.")),
+        message,
+        next_step: Some(next_step(named, stack, history.description.process.pid)),
         evidence: named.evidence.clone(),
         route: named.route.clone(),
         site: Some(named.site.to_string()),
         location: Some(stack.location.clone()),
-        allocated_at: Some(stack.allocated_at.as_ref().unwrap_or(&stack.location).clone()),
+        allocated_at: Some(made_at.allocated_at.as_ref().unwrap_or(&made_at.location).clone()),
+        called_from: stack.called_from.clone(),
+        kept_at,
         stack: Some(Frame::list(stack)),
         truncated: stack.truncated,
-        ..of_memory(history, Some(named.site), named.bytes_per_sec, named.span)
+        ..with_holder(held, of_memory(history, Some(named.site), named.bytes_per_sec, named.span))
     })
 }
 
+fn next_step(named: &Named, stack: &NamedStack, pid: u32) -> String {
+    let (location, holder) = (&stack.location, named.held.as_ref().map(|held| &held.holder));
+    let release = if named.kind == LeakKind::Mapping { "unmaps" } else { "frees" };
+    let step = match (holder.map(|holder| (holder.kind, &holder.name)), &stack.allocated_at) {
+        (Some((HolderKind::ReferenceCount, _)), _) => {
+            let line = stack.called_from.as_ref().unwrap_or(location);
+            format!(
+                "Native code that {line} calls takes a reference and never drops it. Check for a fixed version."
+            )
+        }
+        (Some((HolderKind::Cycle, _)), _) => {
+            format!("Break the cycle that {location} makes, or make one of its references weak.")
+        }
+        (Some((HolderKind::Variable | HolderKind::Object, name)), _) => {
+            format!("Find what should remove these from {name}, or give it a limit.")
+        }
+        (_, Some(_)) => {
+            format!("Check that what {location} gets from the library is given back on every path.")
+        }
+        (_, None) => format!("Find what {release} the memory of {location}."),
+    };
+    match holder {
+        Some(_) => step,
+        None => format!("{step} `memtide inspect --pid {pid}` names what holds it."),
+    }
+}
+
+fn with_holder(held: Option<&Held>, leak: Leak) -> Leak {
+    let Some(held) = held else { return leak };
+    let (holder, holder_kind) = (Some(holder(held)), Some(held.holder.kind));
+    Leak { type_name: held.type_name.clone(), holder, holder_kind, ..leak }
+}
+
+/// Such as `app.SESSIONS (dict, 48,211 entries, +160/s)`.
+fn holder(Held { holder, container, .. }: &Held) -> String {
+    let name = match holder.kind {
+        HolderKind::ReferenceCount => "nothing but a reference count".to_owned(),
+        HolderKind::Cycle => "a cycle of references".to_owned(),
+        HolderKind::Nothing => "nothing".to_owned(),
+        HolderKind::Object => format!("an unnamed {}", holder.name),
+        HolderKind::Block => format!("a block from {}", holder.name),
+        _ => holder.name.clone(),
+    };
+    let Some((container, per_sec)) = container else { return name };
+    let (entries, decimals) = (grouped(container.entries), if *per_sec < 10.0 { 2 } else { 0 });
+    format!("{name} ({}, {entries} entries, +{per_sec:.decimals$}/s)", container.type_name)
+}
+
+/// The end of a sentence about memory.
+fn held_by(held: &Held) -> String {
+    match &held.type_name {
+        Some(name) => format!(", in {name} objects held by {}", holder(held)),
+        None => format!(", held by {}", holder(held)),
+    }
+}
+
 pub fn unnamed(unnamed: Unnamed, history: &History) -> Leak {
-    let Unnamed { kind, per_sec, span, confidence, message, next_step, route, suspects } = unnamed;
+    let Unnamed { kind, per_sec, span, confidence, message, next_step, route, suspects, held } =
+        unnamed;
     let figures = match kind {
         LeakKind::Descriptor => Leak {
             growth_fds_per_sec: Some((per_sec * 1e3).round() / 1e3),
@@ -87,6 +156,11 @@ pub fn unnamed(unnamed: Unnamed, history: &History) -> Leak {
         },
         _ => of_memory(history, None, per_sec, span),
     };
+    let message = match &held {
+        Some(held) => format!("{message} It is{}.", held_by(held).trim_start_matches(',')),
+        None => message,
+    };
+    let figures = with_holder(held.as_ref(), figures);
     Leak { kind, confidence, message, next_step: Some(next_step), route, suspects, ..figures }
 }
 

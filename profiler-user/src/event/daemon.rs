@@ -39,7 +39,7 @@ pub struct Notice {
     #[serde(flatten)]
     pub process: Option<Process>,
     /// A fixed word for scripts: `no_allocator`, `unknown_interpreter`, `unknown_protocol`,
-    /// `unknown_runtime`, `unexplained_growth`, `waiting_for_budget`, `no_census`, `swapped_out`, `probe_failed`,
+    /// `unknown_runtime`, `unexplained_growth`, `waiting_for_budget`, `no_census`, `census_stopped`, `no_watchpoints`, `swapped_out`, `probe_failed`,
     /// `symbols_failed`, `map_full`, `samples_lost`, `output_failed`, `output_recovered`,
     /// `evidence_stopped`, `config_reloaded`, `config_rejected` or `restart_needed`.
     pub code: String,

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Process, Runtime};
+pub use crate::model::census::HolderKind;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Census {
@@ -58,22 +59,4 @@ pub struct Held {
     pub bytes: u64,
     /// The commonest way from a root: types of objects, or the lines that allocated blocks.
     pub path: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum HolderKind {
-    /// A native global, by its symbol, or else by its module and address.
-    #[default]
-    Global,
-    /// A script's global, constant, class attribute or lexical.
-    Variable,
-    /// A thread's stack.
-    Stack,
-    /// A script's object, by its type.
-    Object,
-    /// A block from another site, by the line that allocated it.
-    Block,
-    /// Memory that the program mapped itself, or a thread's own variables.
-    Mapping,
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Process, Source, Tracking};
+use super::{HolderKind, Process, Source, Tracking};
 use crate::model::frame::{self, Language, NamedStack};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -66,7 +66,7 @@ pub struct Site {
     /// The time since the previous report.
     pub interval_ns: u64,
     /// The stack's id, the same on every host for one build. Null for the sum of the sites past
-    /// `--top` and of memory whose stack was lost.
+    /// `--top`, of memory whose stack was lost, and of an interpreter's pools.
     pub site: Option<String>,
     pub source: Source,
     /// For `malloc`, bytes asked for and not freed. For `mmap`, mapped bytes that are resident or
@@ -145,6 +145,10 @@ pub enum Evidence {
     SurvivesBursts,
     /// One container that it adds to keeps growing.
     ContainerGrows,
+    /// What holds its memory grows from census to census.
+    HolderGrows,
+    /// The objects that watchpoints saw it make are still with that holder.
+    ObjectsStay,
     /// It grew in the same way in workers that have ended.
     SeenInEarlierWorkers,
 }
@@ -216,6 +220,15 @@ pub struct Leak {
     pub location: Option<String>,
     /// For those kinds, the innermost frame outside the allocator. It may be deep in a library.
     pub allocated_at: Option<String>,
+    /// Where `location` is in a native extension, the script's line that calls it.
+    pub called_from: Option<String>,
+    /// The line that adds the objects to their container.
+    pub kept_at: Option<String>,
+    /// The class, type or package of what piles up.
+    pub type_name: Option<String>,
+    /// What holds it, with its container, such as `app.SESSIONS (dict, 48,211 entries, +160/s)`.
+    pub holder: Option<String>,
+    pub holder_kind: Option<HolderKind>,
     /// For `heap` and `mapping`, the guilty stack, innermost frame first.
     pub stack: Option<Vec<Frame>>,
     /// Whether the outer end of the stack is missing.

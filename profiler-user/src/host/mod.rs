@@ -3,6 +3,7 @@
 pub mod cgroup;
 pub mod files;
 pub mod memory;
+pub mod pace;
 mod pages;
 pub mod process;
 pub mod resident;

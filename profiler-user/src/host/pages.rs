@@ -31,25 +31,55 @@ impl Default for Block {
     }
 }
 
+/// Hears of each read, to show progress or to set the pace.
+pub trait Meter: Send {
+    /// Returns whether to go on. After that, all pages read as zeros.
+    fn note(&mut self, bytes: u64) -> bool;
+}
+
+impl Meter for ProgressBar {
+    fn note(&mut self, bytes: u64) -> bool {
+        self.inc(bytes);
+        true
+    }
+}
+
+/// For a few small reads.
+pub struct Unmetered;
+
+impl Meter for Unmetered {
+    fn note(&mut self, _: u64) -> bool {
+        true
+    }
+}
+
 pub struct Pages {
     contents: Contents,
     map: PageMap,
-    progress: ProgressBar,
+    meter: Box<dyn Meter>,
+    pub is_stopped: bool,
 }
 
 impl Pages {
-    pub fn open(thread: Pid, progress: ProgressBar) -> io::Result<Self> {
-        Ok(Self { contents: Contents::open(thread)?, map: PageMap::open(thread)?, progress })
+    pub fn open(thread: Pid, meter: Box<dyn Meter>) -> io::Result<Self> {
+        let (contents, map) = (Contents::open(thread)?, PageMap::open(thread)?);
+        Ok(Self { contents, map, meter, is_stopped: false })
     }
 
     /// Makes `block` the one with this number, with none of it loaded.
-    pub fn begin(&self, block: &mut Block, number: u64) {
-        (block.number, block.loaded, block.present) =
-            (number, 0, self.map.own_pages(Address(number * BLOCK_BYTES)));
+    pub fn begin(&mut self, block: &mut Block, number: u64) {
+        self.note(0);
+        let address = Address(number * BLOCK_BYTES);
+        let present = if self.is_stopped { 0 } else { self.map.own_pages(address) };
+        (block.number, block.loaded, block.present) = (number, 0, present);
+    }
+
+    fn note(&mut self, bytes: u64) {
+        self.is_stopped = self.is_stopped || !self.meter.note(bytes);
     }
 
     /// A page that is not present, or is unmapped meanwhile, becomes zeros.
-    pub fn load(&self, block: &mut Block, mut pages: u16) {
+    pub fn load(&mut self, block: &mut Block, mut pages: u16) {
         (pages, block.loaded) = (pages & !block.loaded, pages | block.loaded);
         while pages != 0 {
             let first = pages.trailing_zeros();
@@ -62,7 +92,7 @@ impl Pages {
                 &mut block.words[first as usize * PAGE_WORDS..][..count as usize * PAGE_WORDS];
             let from = Address(block.number * BLOCK_BYTES + u64::from(first) * PAGE_BYTES);
             if is_present && self.contents.read(from, bytemuck::cast_slice_mut(words)).is_ok() {
-                self.progress.inc(u64::from(count) * PAGE_BYTES);
+                self.note(u64::from(count) * PAGE_BYTES);
             } else {
                 words.fill(0);
             }

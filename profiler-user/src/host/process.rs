@@ -123,6 +123,17 @@ pub fn live_thread(pid: Pid) -> Option<Pid> {
     Some(pid).filter(alive).or_else(|| numbered_entries(&format!("/proc/{pid}/task")).find(alive))
 }
 
+pub fn thread_ids(pid: Pid) -> Vec<Pid> {
+    numbered_entries(&format!("/proc/{pid}/task")).collect()
+}
+
+/// How often a thread has left a CPU.
+pub fn context_switches(pid: Pid, thread: Pid) -> u64 {
+    let status = read(pid, &format!("task/{thread}/status")).unwrap_or_default();
+    let count = |name| field(&status, name)?.parse::<u64>().ok();
+    ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"].into_iter().filter_map(count).sum()
+}
+
 pub struct Thread {
     pub id: Pid,
     /// `None` while it runs.
@@ -139,7 +150,7 @@ pub fn threads(pid: Pid) -> Vec<Thread> {
             .and_then(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
         Thread { id, stack_pointer: pointer.map(Address) }
     };
-    numbered_entries(&format!("/proc/{pid}/task")).map(thread).collect()
+    thread_ids(pid).into_iter().map(thread).collect()
 }
 
 /// The path of its executable, as it would name it.

@@ -7,11 +7,9 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use indicatif::ProgressBar;
-
 use super::files;
 use super::memory::{self, Region};
-pub use super::pages::BLOCK_BYTES;
+pub use super::pages::{BLOCK_BYTES, Meter, Unmetered};
 use super::pages::{Block, Pages};
 use crate::model::ids::Pid;
 use crate::model::reading::PAGE_BYTES;
@@ -44,15 +42,26 @@ struct Slot {
 }
 
 impl Resident {
-    pub fn open(thread: Pid, progress: ProgressBar) -> io::Result<Self> {
-        let (regions, pages) = (memory::regions(thread)?, Pages::open(thread, progress)?);
+    pub fn open(thread: Pid, meter: impl Meter + 'static) -> io::Result<Self> {
+        let (regions, pages) = (memory::regions(thread)?, Pages::open(thread, Box::new(meter))?);
         Ok(Self { regions, thread, pages, slots: Default::default(), hints: [0; 256], clock: 0 })
     }
 
     /// Forgets all that it has read.
     pub fn refresh(&mut self) -> io::Result<()> {
-        (self.regions, self.slots) = (memory::regions(self.thread)?, Default::default());
+        self.regions = memory::regions(self.thread)?;
+        self.forget_pages();
         Ok(())
+    }
+
+    /// The same, but for its regions.
+    pub fn forget_pages(&mut self) {
+        self.slots.iter_mut().for_each(|slot| slot.block.number = u64::MAX);
+    }
+
+    /// Whether its meter has ended the reading.
+    pub fn is_stopped(&self) -> bool {
+        self.pages.is_stopped
     }
 
     #[inline]
@@ -182,7 +191,7 @@ mod tests {
         let mut mapping = memmap2::MmapMut::map_anon(3 * BLOCK_BYTES as usize).unwrap();
         let start = mapping.as_ptr() as u64;
         mapping[5000..5004].copy_from_slice(b"word");
-        let mut memory = Resident::open(own, ProgressBar::hidden()).unwrap();
+        let mut memory = Resident::open(own, Unmetered).unwrap();
 
         let (mut rest, mut found) = (start..start + 3 * BLOCK_BYTES, Vec::new());
         while !rest.is_empty() {
@@ -196,7 +205,7 @@ mod tests {
 
     #[test]
     fn constants_come_from_their_file() {
-        let mut memory = Resident::open(Pid(std::process::id()), ProgressBar::hidden()).unwrap();
+        let mut memory = Resident::open(Pid(std::process::id()), Unmetered).unwrap();
         assert_eq!(memory.text(c"a constant".as_ptr() as u64, 100), "a constant");
     }
 }

@@ -31,6 +31,20 @@ impl Addresses {
         self.0.entry(chunk).and_modify(|chunk| chunk[index] &= !(1 << bit));
     }
 
+    pub fn contains(&self, address: u64) -> bool {
+        self.bits_around(address) >> place(address).2 & 1 == 1
+    }
+
+    /// In rising order.
+    pub fn iter(&self) -> impl Iterator<Item = u64> {
+        let mut chunks: Vec<u64> = self.0.keys().map(|chunk| chunk * CHUNK_SPAN).collect();
+        chunks.sort_unstable();
+        chunks.into_iter().flat_map(move |start| {
+            let from = move |address| self.first_in(address..start + CHUNK_SPAN);
+            std::iter::successors(from(start), move |last| from(last + WORD))
+        })
+    }
+
     #[inline]
     fn bits_around(&self, address: u64) -> u64 {
         let (chunk, index, _) = place(address);
@@ -99,6 +113,8 @@ mod tests {
                 ours.last_up_to(from, distance),
                 truth.range(from.saturating_sub(distance)..=from).last().copied()
             );
+            assert_eq!(ours.contains(from), truth.contains(&from));
         }
+        assert!(ours.iter().eq(truth));
     }
 }

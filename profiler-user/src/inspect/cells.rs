@@ -52,7 +52,7 @@ impl Cells {
         }
         for area in &areas.heap {
             let mut at = area.start;
-            while at < area.end {
+            while at < area.end && !memory.is_stopped() {
                 let chunks = is_glibc
                     .then(|| {
                         areas

@@ -1,93 +1,201 @@
-//! Counts by type, and what changed between two of them.
+//! One census for the daemon: all that each holder keeps, and who holds the sampled blocks and objects.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, RandomState};
 
-use crate::event::{self, Runtime};
+use anyhow::{Result, ensure};
+use rustc_hash::FxHashMap;
 
-const MAX_TYPES: usize = 1000;
+use super::classes::Classes;
+use super::holders::Names;
+use super::notes::Notes;
+use super::paths::{Path, Paths, Step};
+use super::{Reading, Site};
+use crate::host::resident::Meter;
+use crate::model::census::{Container, Holder, HolderKind, Holdings, TypeCount};
+use crate::model::ids::{Address, ContainerId, Moment, Pid};
+use crate::runtime::objects::{self, INTERNAL_TYPE, Objects, Specimen};
+use crate::stack::Variables;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Amount {
-    pub count: u64,
-    pub bytes: u64,
+/// A holder or a type with less is no part of a leak yet.
+const LEAST_BYTES: u64 = 8 << 10;
+const MAX_HOLDERS: usize = 100;
+const MAX_TYPES_EACH: usize = 12;
+const MAX_CONTAINERS_EACH: usize = 8;
+
+pub struct Request {
+    pub at: Moment,
+    pub thread: Pid,
+    pub sites: Vec<Site>,
+    /// Those that watchpoints saw made.
+    pub objects: Vec<Address>,
+    /// For the ids of containers. It is the same in each census of a process.
+    pub key: RandomState,
 }
 
-impl std::ops::AddAssign for Amount {
-    fn add_assign(&mut self, more: Self) {
-        *self = Self {
-            count: self.count.saturating_add(more.count),
-            bytes: self.bytes.saturating_add(more.bytes),
-        };
-    }
+pub struct Answer {
+    pub at: Moment,
+    /// Without their blocks.
+    pub holdings: BTreeMap<Holder, Holdings>,
+    /// The holder and the type of each sampled block, unless that cannot be told.
+    pub blocks: HashMap<Address, (Holder, Option<String>)>,
+    /// The holder of each sampled object that was found.
+    pub objects: HashMap<Address, Holder>,
+    /// `None` unless it runs a script.
+    pub guide: Option<Guide>,
 }
 
-/// Keyed by the type's name, since its address may change between two censuses.
-#[derive(Default)]
-pub struct Census(pub BTreeMap<String, Amount>);
+/// Where watchpoints can be put.
+pub struct Guide {
+    pub objects: Box<dyn Objects>,
+    /// By holder and type, for the types that are in pools.
+    pub specimens: HashMap<(Holder, String), Specimen>,
+    pub lengths: HashMap<ContainerId, Address>,
+}
 
-impl Census {
-    pub fn add(&mut self, name: String, amount: Amount) {
-        *self.0.entry(name).or_default() += amount;
+pub fn take(request: &Request, meter: impl Meter + 'static) -> Result<Answer> {
+    let (mut reading, mut symbols) = (Reading::open(request.thread, meter)?, Variables::default());
+    let mut survey = reading.survey(true, reading.script.is_some());
+    let (mut paths, mut notes) =
+        (Paths::default(), Notes::for_sites(&request.sites, &mut survey.cells));
+    notes.objects = request.objects.iter().map(|address| (address.0, None)).collect();
+    let traced_from = Moment::now();
+    let is_whole = reading.trace(&survey, &mut paths, &mut notes)?;
+    ensure!(is_whole, "it had not ended after {:.0?}", Moment::now() - request.at);
+    let at = traced_from + (Moment::now() - traced_from) / 2;
+
+    let names = Names {
+        reading: &mut reading,
+        symbols: &mut symbols,
+        variables: &survey.variables,
+        sites: &request.sites,
+    };
+    let mut sums = Sums::new(names, &paths);
+    let specimens = sums.add_objects();
+    let lengths = sums.add_containers(&mut notes, &request.key);
+    let blocks = sums.holders_of_blocks(&notes);
+    let found = notes.objects.iter().filter_map(|(&address, &path)| Some((address, path?)));
+    let objects = found.map(|(address, path)| (Address(address), sums.holder(path))).collect();
+    let holdings = sums.largest();
+    let guide = reading.script.map(|(_, objects)| Guide { objects, specimens, lengths });
+    Ok(Answer { at, holdings, blocks, objects, guide })
+}
+
+struct Sums<'a> {
+    names: Names<'a>,
+    paths: &'a Paths,
+    holdings: BTreeMap<Holder, Holdings>,
+    /// By the root, and the first object after it.
+    known: FxHashMap<(Step, Option<Step>), Holder>,
+}
+
+impl<'a> Sums<'a> {
+    fn new(names: Names<'a>, paths: &'a Paths) -> Self {
+        Self { names, paths, holdings: BTreeMap::new(), known: FxHashMap::default() }
     }
 
-    /// The types that grew most come first, and then the largest.
-    pub fn since(&self, before: &Self, runtime: Runtime) -> Vec<event::Census> {
-        let row = |name: &String| {
-            let [now, then] =
-                [self, before].map(|census| census.0.get(name).copied().unwrap_or_default());
-            event::Census {
-                runtime,
-                type_name: name.clone(),
-                count: now.count,
-                bytes: now.bytes,
-                count_delta: now.count.wrapping_sub(then.count) as i64,
-                bytes_delta: now.bytes.wrapping_sub(then.bytes) as i64,
-                estimated: true,
-                ..event::Census::default()
-            }
-        };
-        let mut rows: Vec<_> = self
-            .0
-            .keys()
-            .chain(before.0.keys())
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .map(row)
-            .collect();
-        rows.sort_by_key(|row| Reverse((row.bytes_delta.max(0), row.bytes)));
-        let growth: f64 = rows.iter().map(|row| row.bytes_delta.max(0) as f64).sum();
-        for row in rows.iter_mut().filter(|_| growth > 0.0) {
-            row.impact_percent =
-                Some((1000.0 * row.bytes_delta.max(0) as f64 / growth).round() / 10.0);
+    /// The root, or else the first object. All that hangs from one container then has one holder,
+    /// and that is the same in the next census.
+    fn holder(&mut self, path: Path) -> Holder {
+        let (steps, names) = (self.paths.steps(path), &mut self.names);
+        let objects = || steps.iter().copied().filter(|step| matches!(step, Step::Object(_)));
+        if objects().next().is_none() {
+            let held = names.holder(&steps);
+            return Holder { kind: held.kind, name: held.name };
         }
-        rows.truncate(MAX_TYPES);
-        rows
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn shares_are_of_the_growth_and_a_type_that_shrank_has_none() {
-        let census = |rows: &[(&str, u64)]| {
-            Census(
-                rows.iter()
-                    .map(|&(name, count)| (name.into(), Amount { count, bytes: 10 * count }))
-                    .collect(),
-            )
+        let (root, first) = (steps[0], objects().find(|&step| names.name(step) != INTERNAL_TYPE));
+        let name = || match first {
+            _ if !matches!(root, Step::Object(_)) && names.is_telling(root, true) => {
+                let held = names.holder(&[root]);
+                Holder { kind: held.kind, name: held.name }
+            }
+            Some(object) => Holder { kind: HolderKind::Object, name: names.name(object) },
+            None => Holder { kind: HolderKind::Global, name: "the interpreter".to_owned() },
         };
-        let rows = census(&[("old", 900), ("grown", 40), ("new", 10)])
-            .since(&census(&[("old", 950), ("grown", 10), ("gone", 5)]), Runtime::Ruby);
-        let shown: Vec<_> = rows
-            .iter()
-            .map(|row| (&*row.type_name, row.count_delta, row.impact_percent.unwrap()))
-            .collect();
-        assert_eq!(
-            shown,
-            [("grown", 30, 75.0), ("new", 10, 25.0), ("old", -50, 0.0), ("gone", -5, 0.0)]
-        );
+        self.known.entry((root, first)).or_insert_with(name).clone()
+    }
+
+    fn holdings_of(&mut self, holder: Holder) -> &mut Holdings {
+        let new = |holder: &Holder| Holdings { holder: holder.clone(), ..Holdings::default() };
+        self.holdings.entry(holder).or_insert_with_key(new)
+    }
+
+    fn add_objects(&mut self) -> HashMap<(Holder, String), Specimen> {
+        let (mut specimens, mut types) = (HashMap::new(), HashMap::<_, TypeCount>::new());
+        let mut nodes: Vec<_> = self.paths.iter().filter(|(_, node)| node.count > 0).collect();
+        nodes.sort_by_key(|(_, node)| Reverse(node.count));
+        for (path, node) in nodes {
+            let Step::Object(class) = node.step else { continue };
+            let (key, slot_bytes) =
+                ((self.holder(path), self.names.name(node.step)), node.slot_bytes.0.into());
+            let first = |key: &(Holder, String)| {
+                if slot_bytes > 0 && node.bytes >= LEAST_BYTES / 2 {
+                    specimens.insert(key.clone(), Specimen { class, slot_bytes });
+                }
+                let (name, depth) = (key.1.clone(), self.paths.steps(path).len() as u8);
+                let is_common = objects::is_common_type(&name);
+                TypeCount { name, is_common, depth, ..TypeCount::default() }
+            };
+            types.entry(key).or_insert_with_key(first).amount += node.amount();
+        }
+        for ((holder, _), counted) in types {
+            let holdings = self.holdings_of(holder);
+            holdings.objects += counted.amount;
+            holdings.types.extend((counted.amount.bytes >= LEAST_BYTES).then_some(counted));
+        }
+        specimens
+    }
+
+    fn add_containers(
+        &mut self,
+        notes: &mut Notes,
+        key: &RandomState,
+    ) -> HashMap<ContainerId, Address> {
+        let mut lengths = HashMap::new();
+        for &(path, class, length) in notes.containers() {
+            let (id, holder) = (ContainerId(key.hash_one(length.address)), self.holder(path));
+            let type_name = self.names.name(Step::Object(class));
+            let containers = &mut self.holdings_of(holder).containers;
+            if containers.len() < MAX_CONTAINERS_EACH {
+                containers.push(Container { id, type_name, entries: length.entries });
+                lengths.insert(id, Address(length.address));
+            }
+        }
+        lengths
+    }
+
+    fn holders_of_blocks(&mut self, notes: &Notes) -> HashMap<Address, (Holder, Option<String>)> {
+        let (mut blocks, mut classes) = (HashMap::new(), Classes::default());
+        let mut marks: Vec<_> = notes.blocks.iter().collect();
+        marks.sort_by_key(|&(address, _)| address);
+        for (&address, mark) in marks {
+            let holder = match mark.path {
+                Some(path) => self.holder(path),
+                None if mark.may_be_lost => {
+                    Holder { kind: HolderKind::Nothing, name: String::new() }
+                }
+                None => continue,
+            };
+            let Names { reading, symbols, .. } = &mut self.names;
+            let type_name = match mark.class {
+                Some(class) => Some(reading.name(class)),
+                None => classes.of(address, &mut reading.memory, &reading.space, symbols),
+            };
+            blocks.insert(Address(address), (holder, type_name));
+        }
+        blocks
+    }
+
+    fn largest(self) -> BTreeMap<Holder, Holdings> {
+        let mut all: Vec<_> = self.holdings.into_iter().collect();
+        all.retain(|(_, holdings)| holdings.objects.bytes >= LEAST_BYTES);
+        all.sort_by_key(|(_, holdings)| Reverse(holdings.objects.bytes));
+        all.truncate(MAX_HOLDERS);
+        for (_, Holdings { types, .. }) in &mut all {
+            types.sort_by_cached_key(|it| (Reverse(it.amount.bytes), it.name.clone()));
+            types.truncate(MAX_TYPES_EACH);
+        }
+        all.into_iter().collect()
     }
 }

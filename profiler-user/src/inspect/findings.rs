@@ -4,15 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use rustc_hash::FxHashMap;
 
-use super::census::{Amount, Census};
 use super::classes::Classes;
 use super::holders::Names;
+use super::notes::Notes;
 use super::paths::{Paths, Step};
-use super::trace::Mark;
+use super::types::TypeCounts;
 use super::{Reading, Site};
 use crate::event::{self, Holder, Runtime};
+use crate::model::census::Amount;
 use crate::model::ids::Pid;
 use crate::model::reading::Block;
 use crate::runtime::objects::Counting;
@@ -41,7 +41,7 @@ impl Findings {
     /// `still_live` is called once the heap has been read, to leave out blocks freed meanwhile.
     pub fn gather(
         thread: Pid,
-        before: &Census,
+        before: &TypeCounts,
         mut sites: Vec<Site>,
         still_live: impl FnOnce() -> HashSet<Block>,
         limits: Limits,
@@ -51,41 +51,21 @@ impl Findings {
         let native = if reading.script.is_none() {
             classes(&mut reading, &sites, &mut symbols)
         } else {
-            Census::default()
+            TypeCounts::default()
         };
-        let (mut survey, mut marks, mut unpointed) = (
-            reading.survey(reading.script.is_some() || !sites.is_empty()),
-            FxHashMap::default(),
-            HashSet::new(),
-        );
-        for (index, site) in (0..).zip(&mut sites) {
-            site.thin(limits.blocks);
-            marks.extend(
-                site.blocks
-                    .iter()
-                    .map(|(block, _)| (block.address.0, Mark { site: index, path: None })),
-            );
-        }
-        let ranges = || {
-            sites.iter().flat_map(|site| &site.blocks).map(|(block, _)| {
-                block.address.0..block.address.0.saturating_add(block.size.max(1))
-            })
-        };
-        unpointed.extend(
-            ranges()
-                .filter(|range| survey.cells.is_exact || !survey.cells.is_pointed_at(range))
-                .map(|range| range.start),
-        );
-        ranges().for_each(|range| survey.cells.pin(range));
-
-        let mut paths = Paths::default();
-        let is_whole = reading.trace(&survey, &mut paths, &mut marks)?;
+        let mut survey = reading.survey(reading.script.is_some() || !sites.is_empty(), false);
+        sites.iter_mut().for_each(|site| site.thin(limits.blocks));
+        let (mut paths, mut notes) =
+            (Paths::default(), Notes::for_sites(&sites, &mut survey.cells));
+        let is_whole = reading.trace(&survey, &mut paths, &mut notes)?;
         let live = still_live();
         sites.iter_mut().for_each(|site| site.blocks.retain(|(block, _)| live.contains(block)));
 
         let census = match reading.script.as_ref().map(|&(language, _)| language) {
-            Some(language) => reading.census(&survey, &paths).since(before, Some(language).into()),
-            None => native.since(&Census::default(), Runtime::Native),
+            Some(language) => {
+                reading.type_counts(&survey, &paths).since(before, Some(language).into())
+            }
+            None => native.since(&TypeCounts::default(), Runtime::Native),
         };
         let counts_garbage = reading.counting() != Some(Counting::Traced);
         let mut names = Names {
@@ -103,9 +83,10 @@ impl Findings {
             .take(limits.sites)
         {
             let (holder, reached) = of_type(&row.type_name, &paths, &mut names, limits);
-            let unreachable_bytes =
-                (is_whole && counts_garbage).then(|| row.bytes.saturating_sub(reached));
-            holders.push(Holder { live_bytes: row.bytes, unreachable_bytes, ..holder });
+            // The trace comes after the count, and finds the objects that were made in between.
+            let live_bytes = row.bytes.max(reached);
+            let unreachable_bytes = (is_whole && counts_garbage).then_some(live_bytes - reached);
+            holders.push(Holder { live_bytes, unreachable_bytes, ..holder });
         }
 
         let mut ranked: Vec<_> =
@@ -114,11 +95,10 @@ impl Findings {
         for (index, site) in ranked.into_iter().take(limits.sites) {
             let (mut by_path, mut unreachable) = (HashMap::new(), 0.0);
             for (block, count) in &site.blocks {
-                match marks[&block.address.0].path {
+                let mark = notes.blocks[&block.address.0];
+                match mark.path {
                     Some(path) => *by_path.entry(path).or_default() += block.size as f64 * count,
-                    None if unpointed.contains(&block.address.0) => {
-                        unreachable += block.size as f64 * count
-                    }
+                    None if mark.may_be_lost => unreachable += block.size as f64 * count,
                     None => {}
                 }
             }
@@ -167,7 +147,7 @@ fn of_type(type_name: &str, paths: &Paths, names: &mut Names<'_>, limits: Limits
 }
 
 /// Empty if no sampled block has a class.
-fn classes(reading: &mut Reading, sites: &[Site], symbols: &mut Variables) -> Census {
+fn classes(reading: &mut Reading, sites: &[Site], symbols: &mut Variables) -> TypeCounts {
     let (mut classes, mut sums) = (Classes::default(), HashMap::<_, (f64, f64)>::new());
     let mut blocks: Vec<_> = sites.iter().flat_map(|site| &site.blocks).collect();
     blocks.sort_by_key(|(block, _)| block.address);
@@ -184,23 +164,8 @@ fn classes(reading: &mut Reading, sites: &[Site], symbols: &mut Variables) -> Ce
         )
     };
     if sums.keys().any(Option::is_some) {
-        Census(sums.into_iter().map(row).collect())
+        TypeCounts(sums.into_iter().map(row).collect())
     } else {
-        Census::default()
-    }
-}
-
-impl Site {
-    fn bytes(&self) -> f64 {
-        self.blocks.iter().fold(0.0, |sum, (block, count)| sum + block.size as f64 * count)
-    }
-
-    /// Keeps a random subset of the blocks, and scales their weights up to cover the rest.
-    fn thin(&mut self, most: usize) {
-        let all = self.bytes();
-        fastrand::shuffle(&mut self.blocks);
-        self.blocks.truncate(most);
-        let scale = all / self.bytes().max(1.0);
-        self.blocks.iter_mut().for_each(|(_, count)| *count *= scale);
+        TypeCounts::default()
     }
 }

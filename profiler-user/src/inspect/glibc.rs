@@ -78,7 +78,7 @@ pub fn walk(
             .is_some()
     };
     let (mut start, mut is_in_step) = (heap.start.next_multiple_of(ALIGNMENT) + ALIGNMENT, false);
-    while start < heap.end {
+    while start < heap.end && !memory.is_stopped() {
         let following = next(memory, start).filter(|_| is_in_step || is_convincing(memory, start));
         if let Some(following) = following
             .filter(|&it| it < heap.end && memory.word(it - WORD, 0) & PREVIOUS_IN_USE != 0)

@@ -47,16 +47,21 @@ impl Names<'_> {
         holders
     }
 
-    /// Picks the root, or a step nearer to the block if the root has no useful name.
-    fn holder(&mut self, steps: &[Step]) -> Held {
-        let (&root, rest) = steps.split_first().unwrap_or((&Step::Mapping, &[]));
-        let has_objects = rest.iter().any(|step| matches!(step, Step::Object(_)));
-        let tells = match root {
-            Step::Variable(_) => true,
+    /// Whether a root's name is of any use to the program's author.
+    pub fn is_telling(&mut self, root: Step, has_objects: bool) -> bool {
+        match root {
+            Step::Variable(_) | Step::ReferenceCount | Step::Cycle => true,
             Step::Global(address) => self.symbol(address).is_some() && self.is_programs(address),
             Step::Stack(_) => !has_objects,
             _ => false,
-        };
+        }
+    }
+
+    /// Picks the root, or a step nearer to the block if the root has no useful name.
+    pub fn holder(&mut self, steps: &[Step]) -> Held {
+        let (&root, rest) = steps.split_first().unwrap_or((&Step::Mapping, &[]));
+        let has_objects = rest.iter().any(|step| matches!(step, Step::Object(_)));
+        let tells = self.is_telling(root, has_objects);
         let nearer: Vec<Step> = rest
             .iter()
             .copied()
@@ -69,6 +74,8 @@ impl Names<'_> {
             Step::Global(_) => HolderKind::Global,
             Step::Stack(_) => HolderKind::Stack,
             Step::Mapping => HolderKind::Mapping,
+            Step::ReferenceCount => HolderKind::ReferenceCount,
+            Step::Cycle => HolderKind::Cycle,
             Step::Object(_) => HolderKind::Object,
             Step::Block(_) => HolderKind::Block,
         };
@@ -98,7 +105,7 @@ impl Names<'_> {
         })
     }
 
-    fn name(&mut self, step: Step) -> String {
+    pub fn name(&mut self, step: Step) -> String {
         let name = match step {
             Step::Variable(index) => self.variables[index as usize].name.clone(),
             Step::Global(address) => self.symbol(address).unwrap_or_else(|| {
@@ -110,6 +117,7 @@ impl Names<'_> {
             Step::Stack(Some(thread)) => format!("thread {thread}"),
             Step::Stack(None) => "a running thread".to_owned(),
             Step::Mapping => "anonymous memory".to_owned(),
+            Step::ReferenceCount | Step::Cycle => String::new(),
             Step::Object(class) => self.reading.name(class),
             Step::Block(site) => self.sites[site as usize]
                 .location

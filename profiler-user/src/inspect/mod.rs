@@ -5,15 +5,19 @@
 mod addresses;
 mod areas;
 mod cells;
-mod census;
+pub mod census;
 mod classes;
 mod findings;
 mod glibc;
 mod holders;
+mod notes;
 mod paths;
 mod queue;
+mod site;
 mod tcache;
 mod trace;
+mod types;
+mod vectors;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -22,32 +26,26 @@ use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 use rustc_hash::FxHashMap;
 
+use self::addresses::Addresses;
 use self::areas::Areas;
 use self::cells::Cells;
-use self::census::Amount;
-pub use self::census::Census;
 pub use self::findings::{Findings, Limits};
+use self::notes::Notes;
 use self::paths::{Paths, Step};
-use self::trace::{Mark, Trace};
+pub use self::site::Site;
+use self::trace::Trace;
+pub use self::types::TypeCounts;
 use crate::host::process;
-use crate::host::resident::{Resident, WORD};
+use crate::host::resident::{Meter, Resident, WORD};
+use crate::model::census::Amount;
 use crate::model::failure::Failure;
 use crate::model::frame::Language;
-use crate::model::ids::{Pid, SiteId};
-use crate::model::reading::Block;
+use crate::model::ids::Pid;
 use crate::runtime::Allocator;
 use crate::runtime::objects::{self, Class, Counting, Linked, Object, Objects, Variable};
 use crate::stack::{AddressSpace, Modules, Script};
 
 const MAX_WRITABLE_BYTES: u64 = 1 << 40;
-
-/// A stack that allocates, with its sampled blocks that are live.
-pub struct Site {
-    pub id: SiteId,
-    pub location: Option<String>,
-    /// Each with the number of blocks that it stands for.
-    pub blocks: Vec<(Block, f64)>,
-}
 
 /// An open process, with what is needed to read its heap.
 struct Reading {
@@ -64,22 +62,25 @@ struct Survey {
     variables: Vec<Variable>,
     /// Empty for a runtime whose objects are counted by tracing.
     objects: FxHashMap<Class, Amount>,
+    /// Those of all objects, if the ones that cannot be reached are to be followed too.
+    addresses: Option<Addresses>,
 }
 
 /// What the script's objects are now. Empty for any other program.
-pub fn census(thread: Pid, progress: ProgressBar) -> Result<Census> {
+pub fn count_types(thread: Pid, progress: ProgressBar) -> Result<TypeCounts> {
     let mut reading = Reading::open(thread, progress)?;
-    let Some(counting) = reading.counting() else { return Ok(Census::default()) };
-    let (survey, mut paths) = (reading.survey(counting != Counting::Listed), Paths::default());
+    let Some(counting) = reading.counting() else { return Ok(TypeCounts::default()) };
+    let (survey, mut paths) =
+        (reading.survey(counting != Counting::Listed, false), Paths::default());
     if counting == Counting::Traced {
-        reading.trace(&survey, &mut paths, &mut FxHashMap::default())?;
+        reading.trace(&survey, &mut paths, &mut Notes::default())?;
     }
-    Ok(reading.census(&survey, &paths))
+    Ok(reading.type_counts(&survey, &paths))
 }
 
 impl Reading {
-    fn open(thread: Pid, progress: ProgressBar) -> Result<Self> {
-        let mut memory = Resident::open(thread, progress)
+    fn open(thread: Pid, meter: impl Meter + 'static) -> Result<Self> {
+        let mut memory = Resident::open(thread, meter)
             .with_context(|| format!("cannot read the memory of process {thread}"))?;
         let writable = memory.regions.iter().filter(|it| it.is_writable && !it.is_shared);
         if writable.map(|it| it.range.end - it.range.start).sum::<u64>() > MAX_WRITABLE_BYTES {
@@ -97,6 +98,7 @@ impl Reading {
                 address_of: &address_of,
                 data: space.data_of(module)?,
                 plan: script.plan(),
+                heap: script.heap(),
             };
             Some((
                 language,
@@ -116,10 +118,16 @@ impl Reading {
         Areas::of(&self.memory.regions, &self.space, &process::threads(self.thread))
     }
 
-    fn survey(&mut self, with_cells: bool) -> Survey {
-        let mut objects = FxHashMap::<Class, Amount>::default();
+    fn survey(&mut self, with_cells: bool, with_addresses: bool) -> Survey {
+        let (mut objects, mut addresses) =
+            (FxHashMap::<Class, Amount>::default(), with_addresses.then(Addresses::default));
+        let is_counted = self.counting() != Some(Counting::Traced);
         let mut show = |object: Object| {
-            *objects.entry(object.class).or_default() += Amount { count: 1, bytes: object.bytes }
+            addresses.iter_mut().for_each(|all| _ = all.insert(object.address));
+            if is_counted {
+                *objects.entry(object.class).or_default() +=
+                    Amount { count: 1, bytes: object.bytes }
+            }
         };
         let mut areas = self.areas();
         areas.heap.retain(|_| with_cells);
@@ -144,16 +152,12 @@ impl Reading {
             cells,
             variables: script.map(|script| script.variables(memory)).unwrap_or_default(),
             objects,
+            addresses,
         }
     }
 
     /// Returns false if it had to give up.
-    fn trace(
-        &mut self,
-        survey: &Survey,
-        paths: &mut Paths,
-        marks: &mut FxHashMap<u64, Mark>,
-    ) -> Result<bool> {
+    fn trace(&mut self, survey: &Survey, paths: &mut Paths, notes: &mut Notes) -> Result<bool> {
         const MIN_WORD_LIMIT: u64 = 1 << 29;
         self.memory
             .refresh()
@@ -167,18 +171,18 @@ impl Reading {
             cells: &survey.cells,
             objects,
             paths,
-            marks,
+            notes,
             words_left,
         }
-        .run(&areas, &survey.variables))
+        .run(&areas, &survey.variables, survey.addresses.as_ref()))
     }
 
-    fn census(&mut self, survey: &Survey, paths: &Paths) -> Census {
-        let mut census = Census::default();
+    fn type_counts(&mut self, survey: &Survey, paths: &Paths) -> TypeCounts {
+        let mut census = TypeCounts::default();
         survey.objects.iter().for_each(|(&class, &amount)| census.add(self.name(class), amount));
         for node in paths.nodes.iter().filter(|node| survey.objects.is_empty() && node.count > 0) {
             if let Step::Object(class) = node.step {
-                census.add(self.name(class), Amount { count: node.count, bytes: node.bytes });
+                census.add(self.name(class), node.amount());
             }
         }
         census

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::model::census::Amount;
 use crate::model::ids::Pid;
 use crate::runtime::objects::{Class, Object};
 
@@ -17,6 +18,10 @@ pub enum Step {
     Global(u64),
     Stack(Option<Pid>),
     Mapping,
+    /// The root of the objects that nothing refers to.
+    ReferenceCount,
+    /// That of the other objects that cannot be reached.
+    Cycle,
     Object(Class),
     /// A sampled block, by the index of its site.
     Block(u32),
@@ -31,9 +36,17 @@ pub struct Node {
     /// The number and size of the objects at the end of this path.
     pub count: u64,
     pub bytes: u64,
+    /// The size of slot that most of them have, if most have one size, and its lead in a vote.
+    pub slot_bytes: (u16, u32),
     /// The path that its referents extend. A repeated step is left out, so a linked list is one
     /// step.
     onward: Path,
+}
+
+impl Node {
+    pub fn amount(&self) -> Amount {
+        Amount { count: self.count, bytes: self.bytes }
+    }
 }
 
 #[derive(Default)]
@@ -53,13 +66,22 @@ impl Paths {
         self.nodes[node.0 as usize].onward
     }
 
-    /// Like `through`, for an object, which it also counts.
+    /// Counts an object. Returns the path to it, and the one that its referents extend.
     #[inline]
-    pub fn count(&mut self, path: Path, object: Object) -> Path {
-        let node = self.node(Some(path), Step::Object(object.class));
-        let node = &mut self.nodes[node.0 as usize];
+    pub fn count(&mut self, before: Path, object: Object) -> (Path, Path) {
+        let path = self.node(Some(before), Step::Object(object.class));
+        let node = &mut self.nodes[path.0 as usize];
         (node.count, node.bytes) = (node.count + 1, node.bytes.saturating_add(object.bytes));
-        node.onward
+        node.slot_bytes = match node.slot_bytes {
+            (size, lead) if lead > 0 && size != object.slot_bytes => (size, lead - 1),
+            (_, lead) => (object.slot_bytes, lead.saturating_add(1)),
+        };
+        (path, node.onward)
+    }
+
+    /// Each node, with the path to it.
+    pub fn iter(&self) -> impl Iterator<Item = (Path, &Node)> {
+        (0..).map(Path).zip(&self.nodes)
     }
 
     #[inline]
@@ -76,7 +98,8 @@ impl Paths {
         let stays = before.filter(|&before| {
             self.steps(before).len() > MAX_STEPS || self.steps(before).contains(&step)
         });
-        self.nodes.push(Node { step, before, count: 0, bytes: 0, onward: stays.unwrap_or(path) });
+        let onward = stays.unwrap_or(path);
+        self.nodes.push(Node { step, before, count: 0, bytes: 0, slot_bytes: (0, 0), onward });
         self.known.insert((before, step), path);
         path
     }
@@ -99,8 +122,8 @@ mod tests {
     #[test]
     fn a_linked_list_is_one_step_and_all_of_it_counts() {
         let mut paths = Paths::default();
-        let (root, link) = (paths.root(Step::Variable(0)), Object::new(Class(7), 40));
-        let end = (0..1000).fold(root, |path, _| paths.count(path, link));
+        let (root, link) = (paths.root(Step::Variable(0)), Object::new(0, Class(7), 40));
+        let end = (0..1000).fold(root, |path, _| paths.count(path, link).1);
         assert_eq!(paths.steps(end), [Step::Variable(0), Step::Object(Class(7))]);
         assert_eq!(
             (paths.nodes.len(), paths.nodes.iter().map(|node| node.bytes).sum()),

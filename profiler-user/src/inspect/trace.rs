@@ -7,15 +7,15 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 use super::addresses::Addresses;
 use super::areas::{Areas, Bounds};
 use super::cells::Cells;
+use super::notes::Notes;
 use super::paths::{Path, Paths, Step};
 use super::queue::{Origin, Queue};
+use super::vectors::Vectors;
 use crate::host::resident::{Resident, WORD};
-use crate::runtime::objects::{Found, Objects, Parts, Variable};
+use crate::runtime::objects::{Class, Found, Life, Objects, Parts, Variable};
 
 /// A few small native blocks lead from an object to what it wraps. More, or larger ones, lead into
 /// the interpreter itself.
@@ -27,23 +27,14 @@ const PREHEADER_BYTES: u64 = 32;
 const ARRAY_BYTES: u64 = 16 << 10;
 const MAX_QUEUED: usize = 2 << 20;
 const MAX_POSTPONED: usize = 1 << 20;
-
-/// A sampled block.
-#[derive(Clone, Copy)]
-pub struct Mark {
-    /// The index of its site.
-    pub site: u32,
-    /// `None` until it is reached.
-    pub path: Option<Path>,
-}
+const ROOTS_AT_ONCE: usize = 4096;
 
 pub struct Trace<'a> {
     pub memory: &'a mut Resident,
     pub cells: &'a Cells,
     pub objects: Option<&'a mut dyn Objects>,
     pub paths: &'a mut Paths,
-    /// By address.
-    pub marks: &'a mut FxHashMap<u64, Mark>,
+    pub notes: &'a mut Notes,
     /// How many words it may read. Only a corrupt or hostile heap uses this up.
     pub words_left: u64,
 }
@@ -56,6 +47,7 @@ struct Tracer<'a> {
     arrays: Vec<(Range<u64>, Origin)>,
     /// The pointers that wait for a later round, and the set of their addresses.
     postponed: (Vec<(u64, Origin)>, Addresses),
+    vectors: Vectors,
     round: Round,
     /// How many sampled blocks are yet to be found.
     unreached: usize,
@@ -75,17 +67,23 @@ enum Round {
 }
 
 impl Trace<'_> {
-    /// Returns false if it had to give up.
-    pub fn run(self, areas: &Areas, variables: &[Variable]) -> bool {
+    /// Ends with those of `all_objects` that no root leads to. Returns false if it had to give up.
+    pub fn run(
+        self,
+        areas: &Areas,
+        variables: &[Variable],
+        all_objects: Option<&Addresses>,
+    ) -> bool {
         let round = if self.objects.is_some() { Round::Objects } else { Round::Doubtful };
         let mut tracer = Tracer {
-            unreached: self.marks.len(),
+            unreached: self.notes.blocks.len(),
             trace: self,
             bounds: areas.bounds.clone(),
             seen: Addresses::default(),
             queue: Queue::default(),
             arrays: Vec::new(),
             postponed: Default::default(),
+            vectors: Vectors::default(),
             round,
         };
         for (index, variable) in (0..).zip(variables) {
@@ -113,7 +111,8 @@ impl Trace<'_> {
         }
         tracer.begin(Round::Large);
         tracer.begin(Round::Doubtful);
-        tracer.trace.words_left > 0
+        all_objects.into_iter().for_each(|all| tracer.follow_unreached(all));
+        tracer.trace.words_left > 0 && !tracer.trace.memory.is_stopped()
     }
 }
 
@@ -129,6 +128,7 @@ impl Tracer<'_> {
 
     fn start_from_globals(&mut self, mut range: Range<u64>) {
         while !range.is_empty() {
+            self.vectors.note(self.trace.memory.take(&mut range.clone()));
             let addresses = (range.start / WORD * WORD..).step_by(WORD as usize);
             let words: Vec<_> =
                 addresses.zip(self.trace.memory.take(&mut range).iter().copied()).collect();
@@ -136,6 +136,53 @@ impl Tracer<'_> {
                 .into_iter()
                 .for_each(|(address, word)| self.start(Step::Global(address), word, 1));
         }
+    }
+
+    /// Where references are counted, an object that none of the others refers to has a count that is
+    /// too high. The rest are in cycles, or are a collector's garbage.
+    fn follow_unreached(&mut self, all: &Addresses) {
+        let life = self.trace.objects.as_ref().map(|objects| objects.life());
+        if matches!(life, Some(Life::Counted { .. })) {
+            let referents = self.referents_of_unreached(all);
+            self.start_each(Step::ReferenceCount, all.iter().filter(|&it| !referents.contains(it)));
+        }
+        self.start_each(Step::Cycle, all.iter());
+    }
+
+    fn start_each(&mut self, root: Step, objects: impl Iterator<Item = u64>) {
+        for address in objects {
+            self.start(root, address, 0);
+            if self.queue.length >= ROOTS_AT_ONCE {
+                self.drain_queue();
+            }
+        }
+        self.drain_queue();
+    }
+
+    fn referents_of_unreached(&mut self, all: &Addresses) -> Addresses {
+        let Trace { memory, objects, words_left, .. } = &mut self.trace;
+        let (mut referents, mut parts, mut due) =
+            (Addresses::default(), Parts::default(), Vec::new());
+        let Some(objects) = objects else { return referents };
+        for object in all.iter().filter(|&it| !self.seen.contains(it)) {
+            due.push(object);
+            while let Some(address) = due.pop() {
+                parts.clear();
+                objects.at(memory, address, &mut parts);
+                for mut range in parts.references.drain(..) {
+                    while !range.is_empty() && *words_left > 0 {
+                        let words = memory.take(&mut range);
+                        *words_left = words_left.saturating_sub(cost_of(words));
+                        let new = words
+                            .iter()
+                            .filter(|&&it| self.bounds.contains(it) && referents.insert(it));
+                        // What is no object may be a link between two, such as a hash's entry.
+                        due.extend(new.filter(|&&it| !all.contains(it) && !self.seen.contains(it)));
+                    }
+                }
+            }
+        }
+        referents
     }
 
     fn begin(&mut self, round: Round) {
@@ -170,9 +217,9 @@ impl Tracer<'_> {
 
     #[inline]
     fn follow(&mut self, address: u64, origin: Origin, parts: &mut Parts) {
-        let Trace { memory, cells, objects, paths, .. } = &mut self.trace;
+        let Trace { memory, cells, objects, paths, notes, .. } = &mut self.trace;
         parts.clear();
-        let (path, is_doubtful) = match objects
+        let (path, class, is_doubtful) = match objects
             .as_mut()
             .map_or(Found::Foreign, |objects| objects.at(memory, address, parts))
         {
@@ -189,17 +236,17 @@ impl Tracer<'_> {
                 if self.round < round {
                     return self.postpone(address, origin);
                 }
-                let step = Step::Object(object.class);
-                (
-                    if is_doubtful {
-                        paths.through(origin.path, step)
-                    } else {
-                        paths.count(origin.path, object)
-                    },
-                    is_doubtful,
-                )
+                let (own, onward) = if is_doubtful {
+                    let path = paths.through(origin.path, Step::Object(object.class));
+                    (path, path)
+                } else {
+                    paths.count(origin.path, object)
+                };
+                notes.objects.get_mut(&address).into_iter().for_each(|path| *path = Some(own));
+                parts.length.into_iter().for_each(|it| notes.add_container(own, object.class, it));
+                (onward, Some(object.class), is_doubtful)
             }
-            Found::Part if origin.hops == 0 => (origin.path, false),
+            Found::Part if origin.hops == 0 => (origin.path, None, false),
             Found::Part | Found::Nothing => return,
             _ if self.round == Round::Objects => return self.postpone(address, origin),
             Found::Block(block) => return self.follow_block(address, block, origin),
@@ -215,7 +262,7 @@ impl Tracer<'_> {
             self.seen.insert(block);
             // An object and its own block are one step of the path, not two.
             let is_itself = address.wrapping_sub(block) <= PREHEADER_BYTES;
-            let through = self.reach(block, if is_itself { origin.path } else { path });
+            let through = self.reach(block, if is_itself { origin.path } else { path }, class);
             onward = through.filter(|_| !is_itself).unwrap_or(onward);
         }
         for references in &parts.references {
@@ -234,9 +281,10 @@ impl Tracer<'_> {
             return self.postpone(address, origin);
         }
         if address / WORD == block.start / WORD || self.seen.insert(block.start) {
-            let path = self.reach(block.start, origin.path).unwrap_or(origin.path);
+            let path = self.reach(block.start, origin.path, None).unwrap_or(origin.path);
+            let in_use = self.vectors.in_use(block);
             self.scan(
-                block,
+                in_use,
                 Origin { path, hops: origin.hops.saturating_add(1), is_doubtful: true },
             );
         }
@@ -244,10 +292,10 @@ impl Tracer<'_> {
 
     /// If the block is sampled, records the path to it, and returns that path with the block added.
     #[inline]
-    fn reach(&mut self, block: u64, path: Path) -> Option<Path> {
-        let mark = self.trace.marks.get_mut(&block)?;
+    fn reach(&mut self, block: u64, path: Path, class: Option<Class>) -> Option<Path> {
+        let mark = self.trace.notes.blocks.get_mut(&block)?;
         self.unreached -= usize::from(mark.path.is_none());
-        mark.path.get_or_insert(path);
+        (mark.path, mark.class) = (mark.path.or(Some(path)), mark.class.or(class));
         Some(self.trace.paths.through(path, Step::Block(mark.site)))
     }
 
@@ -284,20 +332,24 @@ impl Tracer<'_> {
 
     #[inline]
     fn scan_start(&mut self, range: &mut Range<u64>, origin: Origin) {
-        const EMPTY_BLOCK_WORDS: u64 = 16;
         if self.trace.words_left == 0 || (self.unreached == 0 && self.trace.objects.is_none()) {
             return *range = 0..0;
         }
         let words = self.trace.memory.take(range);
-        self.trace.words_left = self.trace.words_left.saturating_sub(if words.is_empty() {
-            EMPTY_BLOCK_WORDS
-        } else {
-            words.len() as u64
-        });
+        self.trace.words_left = self.trace.words_left.saturating_sub(cost_of(words));
+        if origin.hops > 0 {
+            self.vectors.note(words);
+        }
         for &word in words {
             if self.bounds.contains(word) && self.seen.insert(word) {
                 self.queue.push(word, origin);
             }
         }
     }
+}
+
+/// Pages that are not there take some time too.
+fn cost_of(words: &[u64]) -> u64 {
+    const EMPTY_BLOCK_WORDS: u64 = 16;
+    if words.is_empty() { EMPTY_BLOCK_WORDS } else { words.len() as u64 }
 }

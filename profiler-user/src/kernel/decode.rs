@@ -6,7 +6,9 @@ use bytemuck::Pod;
 use profiler_common::{self as raw, STACK_CHUNK_BYTES, call_role, record_kind};
 
 use super::{profiling, x86_64};
-use crate::model::ids::{Address, FileOffset, Image, Moment, Pid, ProcessId, TargetSet};
+use crate::model::ids::{
+    Address, FileOffset, Image, Moment, Pid, ProcessId, TargetSet, WatchpointId,
+};
 use crate::model::reading::{PAGE_BYTES, Sizes, Usage};
 use crate::model::record::{
     Backing, Ending, Happening, Identity, MappedCode, Record, Sample, Sampled, ScriptCopy,
@@ -142,6 +144,10 @@ fn sample(bytes: &[u8], with_stack: bool) -> Option<Sample> {
             let name = x86_64::syscall_name(raw.address as u32, raw.address >> 32 != 0)?;
             Sampled::InSyscall { name, calls: raw.length }
         }
+        record_kind::WRITTEN => Sampled::Written {
+            watchpoint: WatchpointId(raw.old_length as u32),
+            value: raw.length as u32,
+        },
         record_kind::FAULT => Sampled::Faults { bytes: raw.length },
         record_kind::MAPPED_ANONYMOUS => Sampled::Mapped { range, backing: Backing::Anonymous },
         record_kind::MAPPED_FILE => Sampled::Mapped { range, backing: Backing::File },

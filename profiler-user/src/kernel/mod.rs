@@ -13,8 +13,10 @@ mod signals;
 mod sys;
 mod tallies;
 mod uprobes;
+mod watchpoints;
 mod x86_64;
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -31,6 +33,7 @@ pub use inbox::Inbox;
 pub use offsets::BTF_PATH;
 pub use signals::{Cause, Signal, Signals};
 pub use uprobes::Uprobes;
+pub use watchpoints::{WatchTerms, Watchpoint, Watchpoints};
 
 use self::object::Object;
 use self::reader::Reader;
@@ -56,6 +59,7 @@ pub struct Kernel {
     servers: Table<u32, u32>,
     /// It adds to every page fault on the host, so it is there only while there are suspects.
     fault_probe: Option<RawTracePointLink>,
+    watchpoints: OnceCell<Result<Watchpoints, String>>,
 }
 
 /// Loads the programs of the heap probes, on any thread.
@@ -87,6 +91,7 @@ impl Kernel {
             profiles: object.table("PROFILES")?,
             servers: object.table("SERVERS")?,
             fault_probe: None,
+            watchpoints: OnceCell::new(),
             inbox,
             object,
         })
@@ -98,6 +103,12 @@ impl Kernel {
 
     pub fn attachments(&self, listener: Listener, check: Check) -> Result<Attachments> {
         Attachments::start(&self.object, listener, check)
+    }
+
+    /// They are loaded at their first use. Gives the cause where the host has none.
+    pub fn watchpoints(&self) -> Result<&Watchpoints, &str> {
+        let load = || Watchpoints::load(&self.object).map_err(|error| format!("{error:#}"));
+        self.watchpoints.get_or_init(load).as_ref().map_err(String::as_str)
     }
 
     /// It can be taken only once.
@@ -203,11 +214,16 @@ impl Kernel {
         OwnLosses { records: plan.lost_records, samples: plan.lost_samples }
     }
 
+    /// How many threads a process has started since its mappings are sampled.
+    pub fn new_threads(&self, process: ProcessId) -> u64 {
+        self.suspect_plans.get(&process.0).map_or(0, |plan| plan.new_threads)
+    }
+
     fn skipped_firings(&self) -> u64 {
         let ebpf = self.object.ebpf();
-        let loaded = ebpf
-            .programs()
-            .filter(|(name, _)| !["rss_stat", "cpu_tick", "sched_switch"].contains(name));
+        let loaded = ebpf.programs().filter(|(name, _)| {
+            !["rss_stat", "cpu_tick", "watchpoint", "sched_switch"].contains(name)
+        });
         let loaded = loaded.filter_map(|(_, program)| program.fd().ok());
         loaded.filter_map(|fd| sys::fd_figure(fd.as_fd(), "recursion_misses")).sum()
     }

@@ -2,12 +2,16 @@
 
 use std::ffi::CStr;
 use std::marker::PhantomData;
+use std::num::NonZeroI32;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
 use std::{fs, io, ptr};
 
 use aya_obj::Function;
-use aya_obj::generated::{bpf_cmd, bpf_prog_type};
+use aya_obj::generated::{
+    HW_BREAKPOINT_W, PERF_EVENT_IOC_REFRESH, PERF_FLAG_FD_CLOEXEC, bpf_attach_type, bpf_cmd,
+    bpf_prog_type, perf_event_attr, perf_type_id,
+};
 use bytemuck::Pod;
 
 pub const ATTACH_UPROBE_MULTI: u32 = 48;
@@ -166,7 +170,7 @@ pub struct UprobeLink<'a> {
     pub probes: &'a [[u64; 3]],
     pub on_return: bool,
     /// Zero would mean every process on the host.
-    pub pid: std::num::NonZeroI32,
+    pub pid: NonZeroI32,
 }
 
 pub fn link_uprobes(program: BorrowedFd<'_>, link: &UprobeLink<'_>) -> io::Result<OwnedFd> {
@@ -184,4 +188,57 @@ pub fn link_uprobes(program: BorrowedFd<'_>, link: &UprobeLink<'_>) -> io::Resul
     ];
     // SAFETY: the path and the arrays outlive the call, and the arrays have one length.
     unsafe { bpf_open(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }
+}
+
+/// A disabled perf event for one thread's writes to four bytes. It ends with the thread's program.
+pub fn open_watchpoint(thread: NonZeroI32, address: u64) -> io::Result<OwnedFd> {
+    // SAFETY: it holds only integers.
+    let mut event: perf_event_attr = unsafe { std::mem::zeroed() };
+    (event.type_, event.size) =
+        (perf_type_id::PERF_TYPE_BREAKPOINT as u32, size_of::<perf_event_attr>() as u32);
+    (event.bp_type, event.__bindgen_anon_1.sample_period) = (HW_BREAKPOINT_W, 1);
+    (event.__bindgen_anon_3.bp_addr, event.__bindgen_anon_4.bp_len) = (address, 4);
+    event.set_disabled(1);
+    event.set_exclude_kernel(1);
+    event.set_exclude_hv(1);
+    event.set_remove_on_exec(1);
+    let (any_cpu, no_group, flags) = (-1, -1, libc::c_ulong::from(PERF_FLAG_FD_CLOEXEC));
+    // SAFETY: the attributes outlive the call, which returns a new descriptor.
+    unsafe {
+        match libc::syscall(
+            libc::SYS_perf_event_open,
+            &raw const event,
+            thread.get(),
+            any_cpu,
+            no_group,
+            flags,
+        ) {
+            -1 => Err(io::Error::last_os_error()),
+            fd => Ok(OwnedFd::from_raw_fd(fd as i32)),
+        }
+    }
+}
+
+pub fn link_perf_event(
+    program: BorrowedFd<'_>,
+    event: BorrowedFd<'_>,
+    cookie: u64,
+) -> io::Result<OwnedFd> {
+    let mut attributes = [
+        pair(program.as_raw_fd() as u32, event.as_raw_fd() as u32),
+        bpf_attach_type::BPF_PERF_EVENT as u64,
+        cookie,
+    ];
+    // SAFETY: the command takes no pointer.
+    unsafe { bpf_open(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }
+}
+
+/// Enables a perf event, which the kernel disables again after this many hits.
+pub fn enable_for(event: BorrowedFd<'_>, hits: u32) -> io::Result<()> {
+    let (request, hits) = (PERF_EVENT_IOC_REFRESH as libc::Ioctl, libc::c_ulong::from(hits));
+    // SAFETY: the request takes a number.
+    match unsafe { libc::ioctl(event.as_raw_fd(), request, hits) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
 }

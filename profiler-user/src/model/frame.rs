@@ -17,6 +17,23 @@ pub struct Frame {
     pub language: Option<Language>,
 }
 
+impl Frame {
+    /// In the form of a `location`, such as `add_entry (cache.c:41)`.
+    pub fn describe(&self) -> String {
+        let base_name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
+        let place = match (&self.file, self.line, &self.module) {
+            (Some(file), Some(line), _) => format!("{}:{line}", base_name(file)),
+            (Some(file), None, None) => base_name(file),
+            (_, _, Some(module)) => format!("{}+{:#x}", base_name(module), self.offset),
+            _ => format!("{:#x}", self.offset),
+        };
+        match &self.function {
+            Some(function) => format!("{function} ({place})"),
+            None => place,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Language {
     Python,
@@ -40,6 +57,9 @@ pub struct NamedStack {
     /// The innermost frame outside the allocator, where that is not the location.
     #[serde(default)]
     pub allocated_at: Option<String>,
+    /// The script's line that calls into native code, where the location is in that code.
+    #[serde(default)]
+    pub called_from: Option<String>,
     pub blame: Blame,
 }
 

@@ -41,6 +41,14 @@ pub struct CulpritId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BlockId(pub u64);
 
+/// Stands for the address of a list, a hash or another container, and does not reveal it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ContainerId(pub u64);
+
+/// Numbers the times that a watchpoint was armed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WatchpointId(pub u32);
+
 /// One bit for each of the settings' targets, in their order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TargetSet(pub u64);

@@ -1,5 +1,6 @@
 //! Plain data that the other folders hand to each other.
 
+pub mod census;
 pub mod failure;
 pub mod frame;
 pub mod ids;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::census::{Additions, Census};
 use super::frame::NamedStack;
 use super::ids::{BlockId, Moment, SiteId};
 use super::process::Process;
@@ -62,6 +63,8 @@ pub enum Observation {
         /// Those of earlier bursts whose content has changed, as it does when a block is reused.
         changed: Vec<BlockId>,
     },
+    Census(Rc<Census>),
+    Additions(Additions),
     Routes(RouteShares),
     Headroom(Headroom),
     Gap(Gap),
@@ -116,6 +119,12 @@ pub struct Coverage {
     pub has_unseen_collector: bool,
     /// Whether its stacks have an interpreter's frames.
     pub is_script: bool,
+    /// Whether a wish for a census will be granted.
+    #[serde(default)]
+    pub takes_census: bool,
+    /// Whether a wish for watchpoints may be.
+    #[serde(default)]
+    pub has_watchpoints: bool,
 }
 
 /// Evidence about a process is missing.

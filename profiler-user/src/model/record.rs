@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::ids::{Address, FileOffset, Image, Moment, Pid, ProcessId, TargetSet};
+use super::ids::{Address, FileOffset, Image, Moment, Pid, ProcessId, TargetSet, WatchpointId};
 use super::observation::Burst;
 use super::reading::{Sizes, Usage};
 use super::traffic::{Call, Payload, ThreadId};
@@ -105,6 +105,11 @@ pub enum Sampled {
     Remapped {
         from: Range<u64>,
         to: Range<u64>,
+    },
+    /// The word under a watchpoint has been given this value.
+    Written {
+        watchpoint: WatchpointId,
+        value: u32,
     },
     OnCpu {
         time: Duration,

@@ -1,4 +1,4 @@
-//! Text that a target controls.
+//! Text for events: that which a target controls, and numbers.
 
 /// Cuts text so that it takes at most `limit` bytes in JSON, and marks the cut.
 pub fn clip(text: &str, limit: usize) -> String {
@@ -13,6 +13,14 @@ pub fn clip(text: &str, limit: usize) -> String {
         room = left;
     }
     text.to_owned()
+}
+
+/// With commas between the thousands.
+pub fn grouped(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", grouped(count / 1000), count % 1000),
+    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The evidence that the detector asks for.
 
-use super::ids::BlockId;
+use super::census::Holder;
+use super::ids::{BlockId, ContainerId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wish {
@@ -8,6 +9,18 @@ pub enum Wish {
     Evidence(Tier),
     /// These survivors of bursts need not be watched any more.
     Unwatch(Vec<BlockId>),
+    /// One census.
+    Census,
+    /// Watchpoints, until the next wish for them.
+    Watch(Option<Pile>),
+}
+
+/// Objects that pile up, in the terms of the last census.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pile {
+    pub holder: Holder,
+    pub type_name: String,
+    pub container: Option<ContainerId>,
 }
 
 /// Each tier includes the ones before it, and costs the target more.

@@ -14,7 +14,7 @@ use crate::event::{Body, Event, LeakState, Urgency};
 pub const SOCKET: &str = "/run/systemd/journal/socket";
 
 /// The fields of an event that become fields of its entry, where it has them.
-const SEARCHABLE: [&str; 18] = [
+const SEARCHABLE: [&str; 21] = [
     "type",
     "run",
     "seq",
@@ -32,6 +32,9 @@ const SEARCHABLE: [&str; 18] = [
     "kind",
     "site",
     "location",
+    "type_name",
+    "holder",
+    "route",
     "code",
 ];
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::names::Namer;
 use super::unwind::{RawStack, StackKey};
-use crate::model::frame::{Blame, NamedStack};
+use crate::model::frame::{NamedStack, Purpose};
 use crate::model::ids::SiteId;
 
 /// Past this, memory from a new stack is counted without one.
@@ -46,9 +46,10 @@ impl Catalog {
         self.named.get(&site).cloned().or_else(|| Some(Rc::new(self.unnamed.get(&site)?.named())))
     }
 
-    /// `None` until the site has all its names.
-    pub fn blame(&self, site: SiteId) -> Option<Blame> {
-        self.named.get(&site).map(|stack| stack.blame)
+    /// Whether an interpreter took the site's memory for whichever small objects come next.
+    pub fn is_pool(&self, site: SiteId) -> bool {
+        let unnamed = || self.unnamed.get(&site).map(|stack| stack.purpose);
+        self.named.get(&site).map(|it| it.blame.purpose).or_else(unnamed) == Some(Purpose::Pool)
     }
 
     pub fn is_named(&self, site: SiteId) -> bool {

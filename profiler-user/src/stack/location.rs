@@ -44,8 +44,12 @@ impl RawStack {
         let allocating = own.first().copied().or(in_library).or(frames.first());
         let blamed = blamed(&own);
         let innermost = own.get(blamed).copied().or(allocating);
-        let location = innermost.map(describe).unwrap_or_default();
-        let allocated_at = allocating.map(describe).filter(|_| blamed > 0);
+        let location = innermost.map(Frame::describe).unwrap_or_default();
+        let allocated_at = allocating.map(Frame::describe).filter(|_| blamed > 0);
+        let called_from = innermost
+            .filter(|frame| frame.language.is_none())
+            .and_then(|_| calling_script(&own))
+            .map(Frame::describe);
 
         // One line reached by many paths is one leak. A native one's caller is part of the key,
         // because that line may be in a wrapper that memtide does not know, or in a library.
@@ -71,7 +75,7 @@ impl RawStack {
             (known, _) => known,
         };
         let blame = Blame { culprit: CulpritId(hasher.finish()), purpose, is_script };
-        NamedStack { frames, truncated: self.truncated, location, allocated_at, blame }
+        NamedStack { frames, truncated: self.truncated, location, allocated_at, called_from, blame }
     }
 }
 
@@ -98,6 +102,12 @@ fn blamed(frames: &[&Frame]) -> usize {
         // The application is a package itself.
         _ => library.iter().position(|frame| frame.function.is_some()).unwrap_or(0),
     }
+}
+
+/// The application's innermost line of script, or else a package's.
+fn calling_script<'a>(frames: &[&'a Frame]) -> Option<&'a Frame> {
+    let mut lines = frames.iter().copied().filter(|frame| frame.language.is_some());
+    lines.clone().find(|frame| !code(frame).is_packaged()).or_else(|| lines.next())
 }
 
 fn is_librarys(frame: &Frame, stack: &[&Frame]) -> bool {
@@ -183,20 +193,6 @@ fn code(frame: &Frame) -> Code<'_> {
         function: frame.function.as_deref().filter(|_| frame.language.is_none()),
         file: frame.file.as_deref(),
         module: frame.module.as_deref(),
-    }
-}
-
-fn describe(frame: &Frame) -> String {
-    let base_name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
-    let place = match (&frame.file, frame.line, &frame.module) {
-        (Some(file), Some(line), _) => format!("{}:{line}", base_name(file)),
-        (Some(file), None, None) => base_name(file),
-        (_, _, Some(module)) => format!("{}+{:#x}", base_name(module), frame.offset),
-        _ => format!("{:#x}", frame.offset),
-    };
-    match &frame.function {
-        Some(function) => format!("{function} ({place})"),
-        None => place,
     }
 }
 

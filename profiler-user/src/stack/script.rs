@@ -73,6 +73,10 @@ impl Script {
         self.interpreter.plan()
     }
 
+    pub fn heap(&self) -> u64 {
+        self.interpreter.heap()
+    }
+
     pub fn collections(&self) -> Option<Collections> {
         self.interpreter.collections(&self.memory)
     }

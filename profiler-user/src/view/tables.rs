@@ -42,6 +42,8 @@ pub fn leaks(digest: &Digest, limit: usize) -> Table {
         .add("route", "route", |f| Cell::maybe(f.leak.route.as_ref(), Cell::text))
         .add("message", "", |f| Cell::text(&f.leak.message))
         .add("stack", "", |f| Cell::maybe(f.leak.stack.clone(), Cell::Stack))
+        .add("type_name", "type", |f| Cell::maybe(f.leak.type_name.as_ref(), Cell::text))
+        .add("holder", "holder", |f| Cell::maybe(f.leak.holder.as_ref(), Cell::text))
         .table(&digest.findings.leaks(), limit)
 }
 

@@ -1,5 +1,6 @@
 //! Numbers and times, short enough to take in at a glance.
 
+pub use crate::model::text::grouped as count;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -59,14 +60,6 @@ pub fn short_growth(per_sec: f64) -> String {
 
 pub fn short_rate(per_sec: f64) -> String {
     rate(per_sec).replace("/s", "")
-}
-
-/// With commas between the thousands.
-pub fn count(count: u64) -> String {
-    match count {
-        ..1000 => count.to_string(),
-        _ => format!("{},{:03}", self::count(count / 1000), count % 1000),
-    }
 }
 
 /// A count with its noun: `1 block`, `2,048 blocks`.

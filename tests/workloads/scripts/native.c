@@ -24,14 +24,23 @@ static PyObject *leak(PyObject *, PyObject *) {
     Py_RETURN_NONE;
 }
 
+static PyObject *lose_reference(PyObject *, PyObject *) {
+    static long number = 1000;
+    last = PyUnicode_FromFormat("key %ld", number++); /* the lost reference */
+    Py_RETURN_NONE;
+}
+
 static PyObject *call_back(PyObject *, PyObject *function) {
-    Py_XDECREF(PyObject_CallNoArgs(function));
+    Py_XDECREF(PyObject_CallObject(function, NULL));
     Py_RETURN_NONE;
 }
 
 PyMODINIT_FUNC PyInit_native(void) {
     static PyMethodDef methods[] = {
-        {"leak", leak, METH_NOARGS, NULL}, {"call_back", call_back, METH_O, NULL}, {0}};
+        {"leak", leak, METH_NOARGS, NULL},
+        {"lose_reference", lose_reference, METH_NOARGS, NULL},
+        {"call_back", call_back, METH_O, NULL},
+        {0}};
     static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "native", .m_methods = methods};
     return PyModule_Create(&module);
 }

@@ -102,6 +102,11 @@ impl CollectionHistory {
         }
     }
 
+    /// Whether any collection at all has begun within this span.
+    pub fn has_run_within(&self, now: Moment, span: Duration) -> bool {
+        self.latest[0] != Moment(0) && now - self.latest[0] <= span
+    }
+
     pub fn sweeps_lazily(&self) -> bool {
         self.readings.last().is_some_and(|last| last.sweeps_lazily)
     }

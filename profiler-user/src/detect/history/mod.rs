@@ -1,6 +1,7 @@
 //! What is remembered of one process. The rules read it, and only observations change it.
 
 mod bursts;
+mod censuses;
 mod collections;
 mod containers;
 mod levels;
@@ -13,6 +14,8 @@ use std::time::Duration;
 
 use self::bursts::BurstHistory;
 pub use self::bursts::Recycling;
+use self::censuses::Censuses;
+pub use self::censuses::HolderGrowth;
 use self::collections::CollectionHistory;
 pub use self::collections::Garbage;
 use self::containers::{Container, Containers};
@@ -49,6 +52,7 @@ pub struct History {
     pub mappings: SiteHistory,
     pub faults: SiteHistory,
     pub containers: Containers,
+    pub censuses: Censuses,
     pub routes: RouteShares,
     /// The largest heap sites when probes last left.
     pub last_heap_sites: Vec<SiteSummary>,
@@ -85,6 +89,7 @@ impl History {
             mappings,
             faults,
             containers,
+            censuses: Censuses::default(),
             routes,
             last_heap_sites,
             stacks,
@@ -124,6 +129,8 @@ impl History {
             Observation::BurstEnded { burst, born, freed, changed } => {
                 self.bursts.push(burst, born, freed, changed)
             }
+            Observation::Census(census) => self.censuses.push(census.clone(), self.growth_span()),
+            Observation::Additions(additions) => self.censuses.additions = Some(additions.clone()),
             Observation::Routes(routes) => self.routes = routes.clone(),
             Observation::Headroom(headroom) => self.headroom = Some(*headroom),
             Observation::Gap(Gap::Mappings) => self.mappings = SiteHistory::default(),
@@ -171,6 +178,11 @@ impl History {
 
     pub fn window(&self) -> Duration {
         self.description.window
+    }
+
+    /// The span over which its growth shows: the window, unless that is too short.
+    pub fn growth_span(&self) -> Duration {
+        self.sizes.early_growth.map_or(self.window(), |growth| growth.span)
     }
 
     /// Whether a loss can still be bending its curves.
@@ -290,6 +302,13 @@ impl History {
         self.heap_calls.curve(|&(made, freed)| made as f64 - freed as f64)
     }
 
+    /// The `top` largest sites, and then the sum of all else. An interpreter's pools are part of that
+    /// sum, since the line that happened to refill one does not hold it.
+    pub fn ranked(&self, source: Source, top: usize) -> Vec<RankedSite> {
+        let is_pool = |site| self.blame(site).is_some_and(|blame| blame.purpose == Purpose::Pool);
+        self.of(source).ranked(source, top, is_pool)
+    }
+
     /// The largest sites of one source, without their stacks.
     pub fn summaries(&self, source: Source) -> Vec<SiteSummary> {
         let summary = |RankedSite { site, holding, growth }| {
@@ -308,7 +327,7 @@ impl History {
                 growth_bytes_per_sec: growth.map(f64::round),
             })
         };
-        self.of(source).ranked(source, MAX_SUMMARIES).into_iter().filter_map(summary).collect()
+        self.ranked(source, MAX_SUMMARIES).into_iter().filter_map(summary).collect()
     }
 
     /// Heap blocks and mappings, or page faults where neither is known.

@@ -97,9 +97,14 @@ impl SiteHistory {
     }
 
     /// The `top` largest sites, and then the sum of all else if there is any.
-    pub fn ranked(&self, source: Source, top: usize) -> Vec<RankedSite> {
+    pub fn ranked(
+        &self,
+        source: Source,
+        top: usize,
+        is_hidden: impl Fn(SiteId) -> bool,
+    ) -> Vec<RankedSite> {
         let Some(latest) = self.timeline.last() else { return Vec::new() };
-        let mut sites: Vec<SiteId> = self.sites().collect();
+        let mut sites: Vec<SiteId> = self.sites().filter(|&site| !is_hidden(site)).collect();
         let key = |site: SiteId| {
             (latest[&Some(site)].live(source) as u64, latest[&Some(site)].size as u64)
         };
@@ -142,7 +147,7 @@ mod tests {
             ];
             history.push(Moment(u64::from(second) * 1_000_000_000), &all, Duration::from_secs(10));
         }
-        let ranked = history.ranked(Source::Malloc, 1);
+        let ranked = history.ranked(Source::Malloc, 1, |_| false);
         let figures: Vec<_> =
             ranked.iter().map(|it| (it.site, it.holding.size, it.growth)).collect();
         assert_eq!(figures, [(Some(SiteId(2)), 200.0, Some(100.0)), (None, 57.0, Some(0.0))]);

@@ -28,5 +28,6 @@ pub fn apply(Facts { history, .. }: &Facts<'_>, verdicts: &mut Verdicts) {
         message: format!("Open files grow by {per_sec:.1} a second{place}, and are now {count}."),
         route,
         suspects: Vec::new(),
+        held: None,
     });
 }

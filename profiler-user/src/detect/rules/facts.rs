@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use super::candidates::{self, Candidate};
 use crate::detect::curve::Curve;
-use crate::detect::history::{Garbage, Growth, History, SiteHistory};
+use crate::detect::history::{Garbage, Growth, History, HolderGrowth, SiteHistory};
 use crate::detect::leaks::Leaks;
+use crate::detect::object_search::ObjectSearch;
 use crate::detect::parameters::{
     COLLECTION_PATIENCE_WINDOWS, LEAST_HELD_RATE, LEAST_LEAKED_OBJECT_BYTES,
-    LEAST_RESIDENT_OBJECT_SHARE, LEAST_SITE_GROWTH_BYTES, LEAST_UNNAMED_BYTES, MAIN_SHARE,
-    MAX_SUSPECTS, UNNAMED_WAIT_WINDOWS, patience,
+    LEAST_RESIDENT_OBJECT_SHARE, LEAST_SITE_GROWTH_BYTES, LEAST_UNEXPLAINED_SHARE,
+    LEAST_UNNAMED_BYTES, MAIN_SHARE, MAX_GARBAGE_SHARE, MAX_SUSPECTS, UNNAMED_WAIT_WINDOWS,
+    patience,
 };
 use crate::detect::services::Services;
 use crate::event::SiteSummary;
+use crate::model::census::HolderKind;
 use crate::model::frame::Purpose;
 use crate::model::ids::Moment;
 use crate::model::observation::Source;
@@ -24,6 +27,7 @@ pub struct Facts<'a> {
     /// Those that are open already.
     pub leaks: &'a Leaks,
     pub services: &'a Services,
+    pub search: &'a ObjectSearch,
 }
 
 /// Why growth has no stack.
@@ -61,7 +65,7 @@ impl Obstacle {
                 "A verdict follows the next one, if the growth outlasts it.".into(),
             ),
             Self::SmallObjects => {
-                ("it is in small objects whose container has not been seen to grow", inspect)
+                ("it is in small objects that no line has been seen to make", inspect)
             }
             Self::Budget => (
                 "probes within the budget single out no stack; --heap on may",
@@ -87,11 +91,59 @@ impl<'a> Facts<'a> {
     pub fn garbage(&self) -> Garbage {
         let (now, window) = (self.now, self.window());
         let grown_for = self.history.sizes.growing_since.map_or(window, |(_, began)| now - began);
-        match self.history.coverage.has_unseen_collector {
-            true if grown_for < window * COLLECTION_PATIENCE_WINDOWS => Garbage::Possible,
-            true => Garbage::Overdue,
-            false => self.history.collections.judge(now, grown_for, window),
+        let (coverage, collections) = (self.history.coverage, &self.history.collections);
+        match collections.judge(now, grown_for, window) {
+            _ if coverage.has_unseen_collector
+                && grown_for < window * COLLECTION_PATIENCE_WINDOWS =>
+            {
+                Garbage::Possible
+            }
+            _ if coverage.has_unseen_collector => Garbage::Overdue,
+            // A collector that runs comes to a full collection in the end, and a census tells sooner.
+            Garbage::Overdue
+                if coverage.takes_census && collections.has_run_within(now, grown_for) =>
+            {
+                Garbage::Possible
+            }
+            garbage => garbage,
         }
+    }
+
+    /// Whether the next collection may take back the process's own `growth`.
+    fn may_be_garbage(&self, Growth { bytes_per_sec, span }: Growth) -> bool {
+        let census = self.history.censuses.recent(self.now, span).filter(|_| self.is_script());
+        let unreachable = census.map(|census| {
+            let cycles = census.holdings.iter().find(|it| it.holder.kind == HolderKind::Cycle);
+            cycles.map_or(0.0, |it| {
+                it.objects.bytes as f64 + it.blocks.iter().map(|it| it.bytes).sum::<f64>()
+            })
+        });
+        self.garbage() == Garbage::Possible
+            && self.main_pile(bytes_per_sec).is_none()
+            && unreachable
+                .is_none_or(|bytes| bytes >= bytes_per_sec * span.as_secs_f64() * MAX_GARBAGE_SHARE)
+    }
+
+    /// The fastest first. What cannot be reached counts once it has outlasted a full collection, and
+    /// never where a lazy sweep leaves any amount of it lying about.
+    pub fn growing_holders(&self) -> impl Iterator<Item = &'a HolderGrowth> + use<'a> {
+        let history = self.history;
+        let are_cycles_leaked =
+            self.garbage() != Garbage::Possible && !history.collections.sweeps_lazily();
+        let growing = history.censuses.growing(self.now, history.growth_span()).iter();
+        growing.filter(move |it| it.holder.kind != HolderKind::Cycle || are_cycles_leaked)
+    }
+
+    /// The holder that has much of a growth of this rate.
+    pub fn main_pile(&self, bytes_per_sec: f64) -> Option<&'a HolderGrowth> {
+        self.growing_holders()
+            .find(|it| it.bytes_per_sec >= bytes_per_sec * LEAST_UNEXPLAINED_SHARE)
+    }
+
+    /// Whether watchpoints may yet find the line that feeds a holder.
+    pub fn can_watch(&self, growth: &HolderGrowth) -> bool {
+        let coverage = self.history.coverage;
+        coverage.takes_census && coverage.has_watchpoints && growth.gains_objects()
     }
 
     /// The culprits whose holdings have grown steadily for a `span` of up to a window.
@@ -156,6 +208,7 @@ impl<'a> Facts<'a> {
         if self.leaks.has_open_memory_leak()
             || bytes_per_sec * span.as_secs_f64() < LEAST_UNNAMED_BYTES
             || history.awaits_names()
+            || !self.search.waiting.is_empty()
         {
             return None;
         }
@@ -163,7 +216,10 @@ impl<'a> Facts<'a> {
             _ if history.coverage.has_unseen_collector => Obstacle::PrivateHeap,
             HeapMode::Off => Obstacle::HeapOff,
             _ if history.coverage.is_unfit_for_probes => Obstacle::Unfit,
-            _ if self.garbage() == Garbage::Possible => Obstacle::Garbage,
+            _ if self.may_be_garbage(growth) => Obstacle::Garbage,
+            _ if self.main_pile(bytes_per_sec).is_some_and(|it| it.gains_objects()) => {
+                Obstacle::SmallObjects
+            }
             _ if self.is_script() && self.pool_growth() >= bytes_per_sec * MAIN_SHARE => {
                 Obstacle::SmallObjects
             }
@@ -182,7 +238,7 @@ impl<'a> Facts<'a> {
         };
         // Probes came when a long span first showed the growth, and need as long again.
         let wait = if growth.span > self.window() { wait.max(growth.span) } else { wait };
-        (waited >= wait && self.garbage() != Garbage::Possible).then_some((growth, obstacle))
+        (waited >= wait && !self.may_be_garbage(growth)).then_some((growth, obstacle))
     }
 
     /// The sites that grow fastest.

@@ -24,6 +24,7 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
     // With blocks missing from a full map, or in a heap that is not probed, flat bytes prove nothing.
     let sees_all = !history.is_lossy(facts.now) && !history.coverage.has_private_heap;
     if sees_all
+        && facts.growing_holders().next().is_none()
         && frees.last() > frees.first()
         && held.iter().all(|curve| curve.slope().unwrap_or(0.0) < growth * FLAT_SHARE)
     {
@@ -39,6 +40,7 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
             ),
             route: None,
             suspects: facts.suspects(),
+            held: None,
         });
     }
 }

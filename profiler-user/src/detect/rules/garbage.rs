@@ -1,26 +1,43 @@
 //! Holds back the verdicts that the next garbage collection may overturn.
 
 use super::Facts;
+use super::objects;
 use crate::detect::history::Garbage;
-use crate::detect::parameters::{CONFIDENCE_UNCOLLECTED, LEAST_UNCOLLECTED_SHARE};
-use crate::detect::verdict::Verdicts;
-use crate::event::LeakKind;
+use crate::detect::parameters::{
+    CONFIDENCE_UNCOLLECTED, LEAST_UNCOLLECTED_SHARE, MAX_GARBAGE_SHARE,
+};
+use crate::detect::verdict::{Named, Verdicts};
+use crate::event::{Evidence, LeakKind};
+use crate::model::census::HolderKind;
 
 pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
-    let named = &mut verdicts.named;
-    match facts.garbage() {
-        Garbage::RuledOut => {}
-        // A verdict in doubt is only for growth that has no other name.
-        Garbage::Overdue if !facts.leaks.has_open_named_leak() => {
-            let growth: f64 = named.iter().map(|it| it.bytes_per_sec).sum();
-            named.retain(|it| it.bytes_per_sec >= LEAST_UNCOLLECTED_SHARE * growth);
-            for verdict in named {
-                verdict.confidence = CONFIDENCE_UNCOLLECTED;
-                if verdict.kind == LeakKind::Heap {
-                    verdict.wording = "allocates {rate} that is not freed, though no full garbage collection has run yet";
-                }
-            }
-        }
-        Garbage::Possible | Garbage::Overdue => named.clear(),
+    let garbage = facts.garbage();
+    if garbage == Garbage::RuledOut {
+        return;
     }
+    let mut doubted: Vec<Named> =
+        verdicts.named.extract_if(.., |it| !is_no_garbage(facts, it)).collect();
+    verdicts.wants_census |= !doubted.is_empty();
+    // A verdict in doubt is only for growth that has no other name.
+    if garbage == Garbage::Overdue && !facts.leaks.has_open_named_leak() {
+        let growth: f64 = doubted.iter().chain(&verdicts.named).map(|it| it.bytes_per_sec).sum();
+        doubted.retain(|it| it.bytes_per_sec >= LEAST_UNCOLLECTED_SHARE * growth);
+        for mut verdict in doubted {
+            verdict.confidence = CONFIDENCE_UNCOLLECTED;
+            if verdict.kind == LeakKind::Heap {
+                verdict.wording = "allocates {rate} that is not freed, though no full garbage collection has run yet";
+            }
+            verdicts.named.push(verdict);
+        }
+    }
+}
+
+/// A collection frees neither what can be reached, nor a block that no object owns.
+fn is_no_garbage(facts: &Facts<'_>, named: &Named) -> bool {
+    let (mut all, mut garbage) = (0.0, 0.0);
+    for (holder, blocks) in objects::blocks(facts, named.culprit) {
+        all += blocks.bytes;
+        garbage += if holder.kind == HolderKind::Cycle { blocks.bytes } else { 0.0 };
+    }
+    named.evidence.contains(&Evidence::HolderGrows) || garbage < all * MAX_GARBAGE_SHARE
 }

@@ -32,9 +32,7 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
         for Candidate { mut verdict, .. } in
             candidates.into_iter().filter(|it| it.can_be_named && it.is_beyond_doubt)
         {
-            let known = verdicts
-                .named
-                .extract_if(.., |it| (it.kind, it.culprit) == (verdict.kind, verdict.culprit));
+            let known = verdicts.named.extract_if(.., |it| it.is_same(&verdict));
             verdict.evidence = known.last().map_or(verdict.evidence, |known| known.evidence);
             verdict.evidence.push(Evidence::SeenFromStart);
             verdicts.named.push(verdict);

@@ -4,6 +4,7 @@
 
 mod candidates;
 mod facts;
+mod objects;
 
 pub use self::facts::Facts;
 use super::verdict::Verdicts;
@@ -27,9 +28,10 @@ rules! {
     refills,
     recycled_workers,
     burst_survivors,
+    awaited,
+    growing_objects,
     garbage,
     small_objects,
-    lost_samples,
     routes,
     descriptors,
     fragmentation,
@@ -38,4 +40,6 @@ rules! {
     fading_growth,
     cycles,
     known_bounds,
+    holders,
+    lost_samples,
 }

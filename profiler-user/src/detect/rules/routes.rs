@@ -16,6 +16,6 @@ pub fn apply(Facts { history, .. }: &Facts<'_>, verdicts: &mut Verdicts) {
         }
         let total: f64 = bytes.values().sum();
         let main = bytes.into_iter().find(|&(_, held)| held > total * MAIN_SHARE);
-        named.route = main.and_then(|(route, _)| route.clone());
+        named.route = named.route.take().or_else(|| main?.0.clone());
     }
 }

@@ -8,7 +8,7 @@ use crate::detect::parameters::{
     LEAST_SITE_GROWTH_BYTES, MAIN_SHARE, MINOR_SHARE, PAUSE_STEP_SHARE, SHORT_PAUSE_WINDOWS,
     STEADY_EXPIRY, least_long_growth, long_spans,
 };
-use crate::detect::verdict::{Named, Verdicts};
+use crate::detect::verdict::Verdicts;
 use crate::event::Evidence;
 
 pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
@@ -54,10 +54,10 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
         let go_on =
             |curve: &Curve| curve.pauses(curve.rise() * PAUSE_STEP_SHARE).are_usual(short_pause);
         for mut named in candidates::needed(&candidates, size, blocks, go_on).leaks {
-            let is_same =
-                |known: &Named| (known.kind, known.culprit) == (named.kind, named.culprit);
             let rise = named.explains * span.as_secs_f64();
-            if !verdicts.named.iter().any(is_same) && !history.is_cycle(facts.now, rise, span) {
+            if !verdicts.named.iter().any(|it| it.is_same(&named))
+                && !history.is_cycle(facts.now, rise, span)
+            {
                 named.evidence.push(Evidence::RateHolds);
                 verdicts.named.push(named);
             }

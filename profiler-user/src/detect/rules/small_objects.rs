@@ -1,4 +1,4 @@
-//! Finds the line behind a pile of small objects, which an interpreter takes from pools of its own.
+//! Finds the line behind a pile of small objects where censuses and watchpoints have not.
 //!
 //! A new pool is made by whichever line first finds the old ones full, and that is most often a
 //! line that frees all it makes. But what piles up must be held, and the list or the hash that
@@ -7,16 +7,14 @@
 use super::Facts;
 use crate::detect::history::Garbage;
 use crate::detect::parameters::{
-    CONFIDENCE_CONTAINER, CONFIDENCE_WITH_OBJECTS, LEAST_CONTAINER_SHARE, LEAST_POOL_SHARE,
-    LEAST_UNEXPLAINED_SHARE, MAIN_SHARE, MAX_POOL_BYTES_PER_BLOCK,
+    CONFIDENCE_CONTAINER, LEAST_CONTAINER_SHARE, LEAST_POOL_SHARE, LEAST_UNEXPLAINED_SHARE,
+    MAIN_SHARE, MAX_POOL_BYTES_PER_BLOCK,
 };
 use crate::detect::verdict::{Gauge, Named, Verdicts};
 use crate::event::{Evidence, LeakKind};
 
-const WITH_OBJECTS: &str = "keeps {rate}, counting the small objects that pile up with it";
-
 pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
-    if !facts.is_script() {
+    if !facts.is_script() || verdicts.has_counted_objects {
         return;
     }
     let pools = facts.pool_growth();
@@ -28,10 +26,7 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
     let mut heap_leaks = verdicts.named.iter_mut().filter(|named| named.kind == LeakKind::Heap);
     if let Some(owner) = heap_leaks.find(owns_objects) {
         if pools >= owner.explains * LEAST_POOL_SHARE {
-            owner.bytes_per_sec += pools;
-            owner.explains += pools;
-            owner.confidence = owner.confidence.min(CONFIDENCE_WITH_OBJECTS);
-            (owner.wording, owner.gauge) = (WITH_OBJECTS, Gauge::OldObjects);
+            owner.add_small_objects(pools);
         }
         return;
     }
@@ -44,18 +39,12 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
     let unexplained = growth - facts.leaks.explained(None) - verdicts.explained();
     let total = keeper.explains + pools;
     if unexplained > growth * LEAST_UNEXPLAINED_SHARE && total >= unexplained * MAIN_SHARE {
-        let (wording, gauge) = if pools >= keeper.explains * LEAST_POOL_SHARE {
-            (WITH_OBJECTS, Gauge::OldObjects)
-        } else {
-            ("adds {rate} to a container that keeps growing", Gauge::Process)
-        };
-        verdicts.named.push(Named {
-            bytes_per_sec: total,
-            explains: total,
-            wording,
-            gauge,
-            ..keeper
-        });
+        let wording = "adds {rate} to a container that keeps growing";
+        let mut named = Named { wording, gauge: Gauge::Process, ..keeper };
+        if pools >= named.explains * LEAST_POOL_SHARE {
+            named.add_small_objects(pools);
+        }
+        verdicts.named.push(Named { bytes_per_sec: total, explains: total, ..named });
     }
 }
 

@@ -1,6 +1,6 @@
 //! Growth that no other rule explains.
 
-use super::Facts;
+use super::{Facts, objects};
 use crate::detect::history::Growth;
 use crate::detect::parameters::CONFIDENCE_UNATTRIBUTED;
 use crate::detect::verdict::{Unnamed, Verdicts, byte_rate};
@@ -11,6 +11,7 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
         return;
     };
     let (reason, next_step) = obstacle.words(facts.history.description.process.pid);
+    let pile = facts.main_pile(growth);
     verdicts.unnamed.push(Unnamed {
         kind: LeakKind::Unattributed,
         per_sec: growth,
@@ -19,6 +20,8 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
         confidence: CONFIDENCE_UNATTRIBUTED,
         message: format!("Memory grows by {}, and {reason}.", byte_rate(growth)),
         route: None,
-        suspects: facts.suspects(),
+        // Their pages are first touched by any line that makes an object.
+        suspects: if pile.is_some() { Vec::new() } else { facts.suspects() },
+        held: pile.map(|pile| objects::held(facts, pile)),
     });
 }

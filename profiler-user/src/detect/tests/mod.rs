@@ -76,6 +76,7 @@ impl Run {
                 truncated: false,
                 location: site.to_string(),
                 allocated_at: None,
+                called_from: None,
                 blame,
             };
             Observation::Named { site: SiteId(site), stack: Rc::new(stack) }

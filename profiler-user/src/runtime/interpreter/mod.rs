@@ -48,6 +48,10 @@ pub trait Interpreter {
     fn collections(&self, _: &Memory) -> Option<Collections> {
         None
     }
+    /// The address of its collector's record of the heap, where its objects' reader needs that.
+    fn heap(&self) -> u64 {
+        0
+    }
     /// Whether it asks `malloc` for blocks of this size on behalf of all small objects.
     fn is_pool_size(&self, _: u64) -> bool {
         false

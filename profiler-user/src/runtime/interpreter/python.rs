@@ -180,17 +180,20 @@ impl Interpreter for Python {
         })
     }
 
-    /// Summed over its interpreters. Any collection looks at the young objects.
+    /// Summed over its interpreters. Only the oldest generation's collections see all garbage.
     fn collections(&self, memory: &Memory) -> Option<Collections> {
         const MAX_INTERPRETERS: usize = 64;
         let layout = Some(&self.layout).filter(|_| self.knows_collector)?;
         let first = memory.pointer(self.runtime, layout.runtime_interpreters)?;
         let next = |&interpreter: &u64| memory.pointer(interpreter, layout.interpreter_next);
-        let (mut count, mut seconds, mut young_objects) = (0u64, 0.0, 0u64);
+        let (mut count, mut thorough, mut seconds, mut young_objects) = (0u64, 0u64, 0.0, 0u64);
         for interpreter in std::iter::successors(Some(first), next).take(MAX_INTERPRETERS) {
             let gc = interpreter.checked_add(layout.interpreter_gc.into())?;
             young_objects += u64::from(memory.get::<u32>(gc, layout.gc_young_objects)?);
-            for stats in self.latest_stats(memory, gc)? {
+            let generations = self.latest_stats(memory, gc)?;
+            thorough =
+                thorough.checked_add(memory.word(generations[2], layout.stats_collections)?)?;
+            for stats in generations {
                 count = count.checked_add(memory.word(stats, layout.stats_collections)?)?;
                 seconds += layout.stats_seconds.and_then(|at| memory.get(stats, at)).unwrap_or(0.0);
             }
@@ -198,7 +201,7 @@ impl Interpreter for Python {
         Some(Collections {
             count,
             time: layout.stats_seconds.and(Duration::try_from_secs_f64(seconds).ok()),
-            thorough: count,
+            thorough,
             sweeps_lazily: false,
             young_objects: Some(young_objects),
             old_object_bytes: None,

@@ -172,6 +172,10 @@ impl Interpreter for Ruby {
         })
     }
 
+    fn heap(&self) -> u64 {
+        self.heap
+    }
+
     fn is_pool_size(&self, bytes: u64) -> bool {
         [self.layout.page_record_bytes, self.layout.mark_chunk_bytes].contains(&Some(bytes))
     }

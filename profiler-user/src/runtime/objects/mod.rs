@@ -6,15 +6,19 @@
 mod perl;
 mod python;
 mod ruby;
+mod slots;
 
 use std::ops::Range;
 
+pub use self::slots::{Life, Slots, Specimen, Tenant};
 use super::interpreter::Unfit;
 use crate::host::resident::Resident;
 use crate::model::frame::Language;
 use crate::model::ids::Address;
 use crate::model::plan::ScriptPlan;
 
+/// The name of what only the interpreter sees, such as code and caches.
+pub const INTERNAL_TYPE: &str = "(internal)";
 const MAX_NAME_BYTES: u64 = 200;
 const MAX_VARIABLES: usize = 100_000;
 
@@ -32,9 +36,10 @@ pub fn is_of_interest(name: &str) -> bool {
 
 /// Whether a type is one that every program has, and so says little of who holds something.
 pub fn is_common_type(name: &str) -> bool {
-    #[rustfmt::skip]
-    const NAMES: [&str; 12] = ["list", "dict", "set", "tuple", "cell", "Array", "Hash", "(internal)", "ARRAY", "HASH", "REF", "SCALAR"];
-    NAMES.contains(&name)
+    let python = ["list", "dict", "set", "tuple", "cell", "str", "bytes", "int", "float"];
+    let ruby = ["Array", "Hash", "String", "Float", INTERNAL_TYPE];
+    let perl = ["ARRAY", "HASH", "REF", "SCALAR"];
+    [&python[..], &ruby, &perl].iter().any(|names| names.contains(&name))
 }
 
 /// A running interpreter, with the addresses of its symbols.
@@ -45,6 +50,8 @@ pub struct Linked<'a> {
     pub data: Range<u64>,
     /// How its threads are found.
     pub plan: ScriptPlan,
+    /// Its collector's record of the heap, or 0.
+    pub heap: u64,
 }
 
 impl Linked<'_> {
@@ -57,11 +64,12 @@ impl Linked<'_> {
     }
 }
 
-pub trait Objects {
+pub trait Objects: Slots {
     fn counting(&self) -> Counting;
     /// With `Counting::Listed`, shows every object.
     fn list(&mut self, _: &mut Resident, _: &mut dyn FnMut(Object)) {}
-    /// With `Counting::Scanned`, shows the objects that begin in a part of the heap.
+    /// Otherwise, shows the objects that begin in a part of the heap. With `Counting::Traced`, they
+    /// have only their addresses.
     fn scan(&mut self, _: &mut Resident, _: Range<u64>, _: &mut dyn FnMut(Object)) {}
     /// What a pointer leads to. Adds to `parts` for an object, or a part of one.
     fn at(&mut self, memory: &mut Resident, address: u64, parts: &mut Parts) -> Found;
@@ -90,7 +98,10 @@ pub struct Class(pub u64);
 
 #[derive(Clone, Copy)]
 pub struct Object {
+    pub address: u64,
     pub class: Class,
+    /// The size of its slot in one of the interpreter's pools, or 0 if it is in none.
+    pub slot_bytes: u16,
     /// With the buffers that it owns.
     pub bytes: u64,
     /// Whether it has not yet survived a collection.
@@ -103,8 +114,9 @@ pub struct Object {
 }
 
 impl Object {
-    pub fn new(class: Class, bytes: u64) -> Self {
-        Self { class, bytes, is_young: false, is_plumbing: false, is_container: false }
+    pub fn new(address: u64, class: Class, bytes: u64) -> Self {
+        let (slot_bytes, is_young, is_plumbing, is_container) = Default::default();
+        Self { address, class, slot_bytes, bytes, is_young, is_plumbing, is_container }
     }
 }
 
@@ -126,6 +138,21 @@ pub struct Parts {
     pub blocks: Vec<u64>,
     /// The words that may be its references.
     pub references: Vec<Range<u64>>,
+    /// For a container.
+    pub length: Option<Length>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Length {
+    /// The word that changes with each entry that is added or removed.
+    pub address: u64,
+    pub entries: u64,
+}
+
+impl Length {
+    fn at(memory: &mut Resident, object: u64, offset: u32) -> Self {
+        Self { address: object + u64::from(offset), entries: memory.size(object, offset) }
+    }
 }
 
 impl Parts {
@@ -140,6 +167,7 @@ impl Parts {
     pub fn clear(&mut self) {
         self.blocks.clear();
         self.references.clear();
+        self.length = None;
     }
 }
 

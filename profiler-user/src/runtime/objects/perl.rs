@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 use super::{
-    Class, Counting, Found, Linked, MAX_NAME_BYTES, MAX_VARIABLES, Object, Objects, Parts,
-    Variable, identifier, words,
+    Class, Counting, Found, Length, Life, Linked, MAX_NAME_BYTES, MAX_VARIABLES, Object, Objects,
+    Parts, Slots, Specimen, Tenant, Variable, identifier, slots, words,
 };
 use crate::host::resident::{Resident, WORD};
 use crate::runtime::interpreter::{self, Unfit};
@@ -182,6 +182,28 @@ impl Objects for Perl {
     }
 }
 
+impl Slots for Perl {
+    fn life(&self) -> Life {
+        Life::Counted { offset: COUNT.into() }
+    }
+
+    fn coming_slot(&mut self, memory: &mut Resident, _: Specimen, skip: u64) -> Option<u64> {
+        // `PL_sv_root` is declared just before `PL_sv_arenaroot`.
+        let first = memory.pointer(self.interpreter, self.layout.head_arenas - WORD as u32);
+        slots::nth_free(memory, first, skip)
+            .filter(|&head| self.type_of(memory, head) == self.layout.type_mask)
+    }
+
+    fn tenant(&mut self, memory: &mut Resident, head: u64, of: Specimen) -> Option<Tenant> {
+        self.value(memory, head, &mut Parts::default()).filter(|it| it.class == of.class)?;
+        let words = [BODY, CONTENT].map(|offset| head + u64::from(offset));
+        Some(Tenant {
+            fingerprint: slots::fingerprint(memory, words.into_iter()),
+            is_marked: false,
+        })
+    }
+}
+
 impl Perl {
     /// `struct arena_set`: the next set, its room, its count, and then each arena's start, size and
     /// type of body. Hash entries have type 0.
@@ -248,7 +270,11 @@ impl Perl {
                 size / (u64::from(others) + 1)
             }
             "ARRAY" => {
-                parts.own(memory.pointer(body, layout.array_block), self.items(memory, head));
+                let items = self.items(memory, head);
+                let (address, entries) =
+                    (body + u64::from(layout.array_last), (items.end - items.start) / WORD);
+                parts.length = Some(Length { address, entries });
+                parts.own(memory.pointer(body, layout.array_block), items);
                 (memory.word(body, layout.array_most).wrapping_add(1) & ((1 << 40) - 1)) * WORD
             }
             "HASH" => {
@@ -257,6 +283,7 @@ impl Perl {
                     (self.buckets(memory, head), layout.hash_extra_is_in_body * extra);
                 (body_bytes, buckets.end) = (body_bytes + in_body, buckets.end + extra - in_body);
                 parts.own(content, buckets.clone());
+                parts.length = Some(Length::at(memory, body, layout.hash_keys));
                 buckets.end - buckets.start
                     + memory.size(body, layout.hash_keys) * ENTRY_WORDS * WORD
             }
@@ -277,7 +304,8 @@ impl Perl {
             false => TYPES.iter().position(|&it| it == name)? as u64,
         };
         let is_container = class < TYPES.len() as u64 && matches!(name, "ARRAY" | "HASH");
-        Some(Object { is_container, ..Object::new(Class(class), HEAD_BYTES + body_bytes + owned) })
+        let object = Object::new(head, Class(class), HEAD_BYTES + body_bytes + owned);
+        Some(Object { is_container, slot_bytes: HEAD_BYTES as u16, ..object })
     }
 
     fn items(&self, memory: &mut Resident, array: u64) -> Range<u64> {

@@ -81,6 +81,7 @@ fn kind(held: Option<&Held>) -> &'static str {
         Some(HolderKind::Object) => "object",
         Some(HolderKind::Block) => "block",
         Some(HolderKind::Mapping) => "mapping",
+        Some(HolderKind::ReferenceCount | HolderKind::Cycle | HolderKind::Nothing) => "unreachable",
         None => "unreachable",
     }
 }

@@ -1,30 +1,33 @@
 //! CRuby. Objects fill the equal slots of aligned pages, and begin with their flags and their class.
 
+mod pages;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
+use self::pages::{Page, Ring};
 use super::{
-    Class, Counting, Found, Linked, MAX_NAME_BYTES, MAX_VARIABLES, Object, Objects, Parts,
-    Variable, identifier, words,
+    Class, Counting, Found, INTERNAL_TYPE, Length, Life, Linked, MAX_NAME_BYTES, MAX_VARIABLES,
+    Object, Objects, Parts, Slots, Specimen, Tenant, Variable, identifier, slots, words,
 };
 use crate::host::resident::{Resident, WORD};
 use crate::model::plan::ScriptPlan;
 use crate::runtime::interpreter::{self, Unfit};
 
-pub const LAYOUTS: &str = include_str!("layouts/ruby.json");
+pub const LAYOUTS: &str = include_str!("../layouts/ruby.json");
 pub const SYMBOLS: &[&str] = &["rb_cObject"];
 
 const CLASS_OFFSET: u32 = 8;
 const HEADER_BYTES: u64 = 16;
-const SMALLEST_SLOT_BYTES: u64 = 40;
 const PAGE_SIZES: [u64; 2] = [64 << 10, 16 << 10];
 /// The table of symbols is an array of arrays, each with this many pairs of a name and a symbol.
 const SYMBOLS_EACH: u64 = 512;
 const SMALL_HASH_WORDS: u64 = 16;
 const HASH_ENTRY_WORDS: u64 = 3;
+const COLLECTIONS_UNTIL_OLD: u64 = 3;
 const MAX_ANCESTORS: usize = 256;
 /// For what Ruby's own `ObjectSpace` hides, such as code and caches.
 const INTERNAL: Class = Class(0);
@@ -83,13 +86,6 @@ pub struct Layout {
     context_locals: u32,
 }
 
-#[derive(Clone, Copy)]
-struct Page {
-    first: u64,
-    slot_bytes: u64,
-    slots: u64,
-}
-
 struct Ruby {
     layout: Layout,
     object_class: u64,
@@ -97,6 +93,9 @@ struct Ruby {
     pages: FxHashMap<u64, Option<Page>>,
     data: Range<u64>,
     plan: ScriptPlan,
+    heap: u64,
+    /// By the size of their slots.
+    rings: FxHashMap<u64, Ring>,
     /// The array of all symbols' names.
     symbols: u64,
     /// The class that people would name, for each that an object points to.
@@ -110,10 +109,10 @@ pub fn open(mut linked: Linked<'_>) -> Result<Box<dyn Objects>, Unfit> {
         [0, 4].map(|offset| u64::from(linked.memory.constant(version + offset) as u32));
     let (layout, object_class) =
         (interpreter::layout(LAYOUTS, major, minor)?, linked.variable("rb_cObject")?);
-    let Linked { memory, data, plan, .. } = linked;
+    let Linked { memory, data, plan, heap, .. } = linked;
     let page_bytes = PAGE_SIZES
         .into_iter()
-        .find(|&bytes| read_page(memory, object_class / bytes * bytes, bytes).is_some());
+        .find(|&bytes| Page::read(memory, object_class / bytes * bytes, bytes).is_some());
     let mut ruby = Ruby {
         layout,
         object_class,
@@ -121,6 +120,8 @@ pub fn open(mut linked: Linked<'_>) -> Result<Box<dyn Objects>, Unfit> {
         pages: FxHashMap::default(),
         data: data.clone(),
         plan,
+        heap,
+        rings: FxHashMap::default(),
         symbols: 0,
         classes: FxHashMap::default(),
         names: FxHashMap::default(),
@@ -136,50 +137,34 @@ pub fn open(mut linked: Linked<'_>) -> Result<Box<dyn Objects>, Unfit> {
     Ok(Box::new(ruby))
 }
 
-/// A page begins with a pointer to its record, which has the size and number of its slots and
-/// points back to the first.
-fn read_page(memory: &mut Resident, start: u64, page_bytes: u64) -> Option<Page> {
-    const RECORD_WORDS: u32 = 8;
-    let record = memory.pointer(start, 0);
-    memory.region(record)?;
-    let sizes = memory.word(record, 0);
-    let (slot_bytes, slots) = (sizes & 0xffff, sizes >> 16 & 0xffff);
-    let mut fields = (1..RECORD_WORDS).map(|index| memory.pointer(record, index * WORD as u32));
-    let first = fields.find(|field| (start + 1..=start + WORD + slot_bytes).contains(field))?;
-    let spare = (start + page_bytes).checked_sub(first + slots * slot_bytes)?;
-    (slot_bytes >= SMALLEST_SLOT_BYTES && spare < 2 * slot_bytes).then_some(Page {
-        first,
-        slot_bytes,
-        slots,
-    })
-}
-
 impl Objects for Ruby {
     fn counting(&self) -> Counting {
         Counting::Traced
     }
 
+    fn scan(&mut self, memory: &mut Resident, range: Range<u64>, show: &mut dyn FnMut(Object)) {
+        let first = range.start.next_multiple_of(self.page_bytes);
+        for start in (first..range.end).step_by(self.page_bytes as usize) {
+            let slots = self.page(memory, start).into_iter().flat_map(Page::slots);
+            let taken = slots.filter(|&slot| memory.word(slot, 0) != 0);
+            taken.for_each(|slot| show(Object::new(slot, INTERNAL, 0)));
+        }
+    }
+
     fn at(&mut self, memory: &mut Resident, address: u64, parts: &mut Parts) -> Found {
         let Some(page) = self.page(memory, address) else { return Found::Foreign };
+        let class = page.has_slot(address).then(|| self.class_of(memory, address)).flatten();
+        let Some(class) = class else { return Found::Nothing };
         let (flags, layout) = (memory.word(address, 0), &self.layout);
         let kind = flags & layout.type_mask;
-        if !page.has_slot(address) || [0, layout.zombie_type, layout.moved_type].contains(&kind) {
-            return Found::Nothing;
-        }
-        let (is_young, is_internal) = (
-            flags & layout.old_flags != layout.old_flags,
-            [layout.internal_type, layout.included_type].contains(&kind),
-        );
-        let class = memory.pointer(address, CLASS_OFFSET);
-        let class = if is_internal { INTERNAL } else { self.real_class(memory, class) };
         let bytes = page.slot_bytes
             + self.owned_bytes(memory, address..address + page.slot_bytes, class, parts);
         Found::Object(Object {
-            class,
-            bytes,
-            is_young,
-            is_plumbing: is_internal && flags & INTERNAL_KIND != 0,
-            is_container: [self.layout.array_type, self.layout.hash_type].contains(&kind),
+            slot_bytes: page.slot_bytes as u16,
+            is_young: flags & layout.old_flags != layout.old_flags,
+            is_plumbing: self.is_internal(kind) && flags & INTERNAL_KIND != 0,
+            is_container: [layout.array_type, layout.hash_type].contains(&kind),
+            ..Object::new(address, class, bytes)
         })
     }
 
@@ -202,7 +187,7 @@ impl Objects for Ruby {
         match named {
             Some((ancestor, name)) if ancestor == class.0 => name.clone(),
             Some((_, name)) => format!("(unnamed {name})"),
-            None => "(internal)".to_owned(),
+            None => INTERNAL_TYPE.to_owned(),
         }
     }
 }
@@ -211,18 +196,54 @@ fn masked(flags: u64, mask: u64) -> u64 {
     (flags & mask) >> mask.trailing_zeros()
 }
 
-impl Page {
-    fn has_slot(self, address: u64) -> bool {
-        let offset = address.wrapping_sub(self.first);
-        offset < self.slots * self.slot_bytes
-            && (offset as u32).is_multiple_of(self.slot_bytes as u32)
+impl Slots for Ruby {
+    fn life(&self) -> Life {
+        // Up to 3.2 the flags have an object's age. Later they only tell whether it is old.
+        let has_age = self.layout.old_flags.count_ones() > 1;
+        Life::Collected { marked_after: if has_age { 1 } else { COLLECTIONS_UNTIL_OLD } }
+    }
+
+    fn coming_slot(&mut self, memory: &mut Resident, of: Specimen, skip: u64) -> Option<u64> {
+        let find = || Ring::find(memory, self.heap, self.page_bytes, of.slot_bytes);
+        let ring = self.rings.get(&of.slot_bytes).copied().or_else(find)?;
+        self.rings.insert(of.slot_bytes, ring);
+        let page = ring.coming(memory, of.slot_bytes, skip)?;
+        // In a page that is yet to be swept, most young objects are dead.
+        let is_coming = |&slot: &u64| memory.word(slot, 0) & self.layout.old_flags == 0;
+        fastrand::choice(page.slots().filter(is_coming).collect::<Vec<_>>())
+    }
+
+    fn tenant(&mut self, memory: &mut Resident, address: u64, of: Specimen) -> Option<Tenant> {
+        let flags = memory.word(address, 0);
+        self.class_of(memory, address).filter(|&class| class == of.class)?;
+        let words = (address + WORD..address + of.slot_bytes).step_by(WORD as usize);
+        let fingerprint = slots::fingerprint(memory, words);
+        Some(Tenant { fingerprint, is_marked: flags & self.layout.old_flags != 0 })
+    }
+
+    fn collections(&mut self, memory: &mut Resident) -> u64 {
+        memory.word(self.plan.collector.counts[0], 0)
     }
 }
 
 impl Ruby {
     fn page(&mut self, memory: &mut Resident, address: u64) -> Option<Page> {
         let start = address & !(self.page_bytes - 1);
-        *self.pages.entry(start).or_insert_with(|| read_page(memory, start, self.page_bytes))
+        *self.pages.entry(start).or_insert_with(|| Page::read(memory, start, self.page_bytes))
+    }
+
+    fn is_internal(&self, kind: u64) -> bool {
+        [self.layout.internal_type, self.layout.included_type].contains(&kind)
+    }
+
+    /// `None` for a slot with no live object.
+    fn class_of(&mut self, memory: &mut Resident, slot: u64) -> Option<Class> {
+        let kind = memory.word(slot, 0) & self.layout.type_mask;
+        if [0, self.layout.zombie_type, self.layout.moved_type].contains(&kind) {
+            return None;
+        }
+        let class = memory.pointer(slot, CLASS_OFFSET);
+        Some(if self.is_internal(kind) { INTERNAL } else { self.real_class(memory, class) })
     }
 
     /// The flags of a value, if it is an object of this type.
@@ -262,6 +283,7 @@ impl Ruby {
             } else {
                 (buffer, used, own) = (items.start, (items.end - items.start) / WORD, 0..0);
                 bytes = memory.size(address, layout.array_capacity) * WORD;
+                parts.length = Some(Length::at(memory, address, layout.array_length));
             }
         } else if kind == layout.object_type && !has(layout.object_embedded_flag) {
             // From 3.2 the count is in the object's shape. Its class has the maximum over its
@@ -285,6 +307,8 @@ impl Ruby {
                         .map(|offset| 1u64 << memory.byte(table, offset).min(30));
                 let bins_block = memory.pointer(table, layout.table_bins);
                 apart.into_iter().chain([bins_block]).for_each(|block| parts.own(block, 0..0));
+                // `num_entries` is declared just before `bins`.
+                parts.length = Some(Length::at(memory, table, layout.table_bins - WORD as u32));
                 buffer = memory.pointer(table, layout.table_entries);
                 used = memory.size(table, layout.table_entries_bound) * HASH_ENTRY_WORDS;
                 bytes = entries * HASH_ENTRY_WORDS * WORD

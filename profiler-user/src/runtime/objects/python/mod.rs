@@ -1,18 +1,21 @@
 //! CPython. An object begins with a count of references, which is zero once it is freed, and a type.
 
+mod pools;
+
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
+use self::pools::Pools;
 use super::{
-    Class, Counting, Found, Linked, MAX_NAME_BYTES, MAX_VARIABLES, Object, Objects, Parts,
-    Variable, identifier, words,
+    Class, Counting, Found, Length, Life, Linked, MAX_NAME_BYTES, MAX_VARIABLES, Object, Objects,
+    Parts, Slots, Specimen, Tenant, Variable, identifier, slots, words,
 };
 use crate::host::resident::{Resident, WORD};
 use crate::runtime::interpreter::{self, Unfit};
 
-pub const LAYOUTS: &str = include_str!("layouts/python.json");
+pub const LAYOUTS: &str = include_str!("../layouts/python.json");
 pub const SYMBOLS: &[&str] = &[
     "PyType_Type",
     "PyModule_Type",
@@ -37,12 +40,8 @@ const ALIGNMENT: u64 = 16;
 const HEADER_BYTES: u64 = 16;
 const TYPE_OFFSET: u32 = 8;
 const LENGTH_OFFSET: u32 = 16;
+const SET_LENGTH_OFFSET: u32 = 24;
 const COLLECTOR_LINKS_BYTES: u64 = 16;
-const POOL_BYTES: u64 = 16 << 10;
-const POOL_HEADER_BYTES: u64 = 48;
-const POOL_SIZE_CLASS: u32 = 36;
-const POOL_LAST_BLOCK: u32 = 44;
-const LARGEST_POOLED_BYTES: u64 = 512;
 const MAX_BASIC_BYTES: u64 = 1 << 20;
 const MAX_BASES: usize = 64;
 const MAX_NAMESPACES: usize = 50_000;
@@ -95,11 +94,12 @@ enum Shape {
     List,
     Dict,
     Set,
+    Deque,
 }
 
 impl Shape {
     fn is_container(self) -> bool {
-        matches!(self, Self::List | Self::Dict | Self::Set)
+        matches!(self, Self::List | Self::Dict | Self::Set | Self::Deque)
     }
 }
 
@@ -116,6 +116,7 @@ struct Python {
     layout: Layout,
     /// In the order of `SYMBOLS`.
     built_in: Vec<u64>,
+    pools: Pools,
     types: FxHashMap<u64, Type>,
     modules: Vec<u64>,
     classes: Vec<u64>,
@@ -131,6 +132,7 @@ pub fn open(mut linked: Linked<'_>) -> Result<Box<dyn Objects>, Unfit> {
             (version >> 16 & 0xff).into(),
         )?,
         built_in: SYMBOLS.iter().map(|name| linked.symbol(name)).collect::<Result<_, _>>()?,
+        pools: Pools::new(16 << 10),
         types: FxHashMap::default(),
         modules: Vec::new(),
         classes: Vec::new(),
@@ -144,6 +146,7 @@ impl Objects for Python {
     }
 
     fn scan(&mut self, memory: &mut Resident, range: Range<u64>, show: &mut dyn FnMut(Object)) {
+        self.pools.find_heads(memory, range.start);
         let (mut address, mut parts) = (range.start, std::mem::take(&mut self.scratch));
         while address < range.end {
             let found = self
@@ -173,9 +176,9 @@ impl Objects for Python {
             return Found::Object(object);
         }
         // The collector links all objects by their headers, and keeps none of them alive.
-        let (block, start) = match pool_block(memory, address) {
+        let (block, start) = match self.pools.block(memory, address) {
             Some(block) => (Found::Block(block.clone()), block.start),
-            None if pool_size(memory, address).is_some() => return Found::Nothing,
+            None if self.pools.block_bytes(memory, address).is_some() => return Found::Nothing,
             None => (Found::Foreign, address),
         };
         let mut has_object = |before| {
@@ -189,7 +192,7 @@ impl Objects for Python {
     }
 
     fn owns(&mut self, memory: &mut Resident, page: u64) -> bool {
-        pool_size(memory, page).is_some()
+        self.pools.block_bytes(memory, page).is_some()
     }
 
     fn variables(&mut self, memory: &mut Resident) -> Vec<Variable> {
@@ -232,6 +235,26 @@ impl Objects for Python {
     }
 }
 
+impl Slots for Python {
+    fn life(&self) -> Life {
+        Life::Counted { offset: 0 }
+    }
+
+    fn coming_slot(&mut self, memory: &mut Resident, of: Specimen, skip: u64) -> Option<u64> {
+        let before = self.preheader_bytes(*self.types.get(&of.class.0)?);
+        Some(self.pools.coming_block(memory, of.slot_bytes, skip)? + before)
+    }
+
+    fn tenant(&mut self, memory: &mut Resident, address: u64, of: Specimen) -> Option<Tenant> {
+        let kind = self.type_of(memory, address).filter(|it| it.address == of.class.0)?;
+        let block = self.pools.block(memory, address)?;
+        // The collector's links and the count of references change in any object.
+        let changing = address - self.preheader_bytes(kind).min(COLLECTOR_LINKS_BYTES)..=address;
+        let words = block.step_by(WORD as usize).filter(|word| !changing.contains(word));
+        Some(Tenant { fingerprint: slots::fingerprint(memory, words), is_marked: false })
+    }
+}
+
 fn public(prefix: String, items: Vec<Variable>) -> impl Iterator<Item = Variable> {
     let public = items.into_iter().filter(|item| !item.name.starts_with("__"));
     public.map(move |Variable { name, value }| Variable { name: format!("{prefix}{name}"), value })
@@ -263,9 +286,13 @@ impl Python {
             return None;
         }
         let layout = &self.layout;
+        let (shape, name) =
+            (self.shape(memory, address)?, memory.pointer(address, layout.type_name));
+        // It is in a module of its own, and has no symbol.
+        let is_deque = shape == Shape::Plain && memory.text(name, 20) == "collections.deque";
         let kind = Type {
             address,
-            shape: self.shape(memory, address)?,
+            shape: if is_deque { Shape::Deque } else { shape },
             basic_bytes: Some(memory.size(address, layout.type_basic_size))
                 .filter(|it| (HEADER_BYTES..MAX_BASIC_BYTES).contains(it))?,
             item_bytes: memory.size(address, layout.type_item_size).min(u16::MAX.into()),
@@ -291,7 +318,7 @@ impl Python {
         const LINK_FLAGS: u64 = 3;
         const BEING_COLLECTED: u64 = 2;
         const HASH_SHIFT: u32 = 4;
-        if pool_size(memory, address).is_some() {
+        if self.pools.block_bytes(memory, address).is_some() {
             return false;
         }
         // Without PIE, the pointer or the hash before a built-in type is small enough for a count.
@@ -326,12 +353,13 @@ impl Python {
         parts: &mut Parts,
     ) -> Option<(Object, u64)> {
         let (layout, start) = (&self.layout, address.checked_sub(self.preheader_bytes(kind))?);
-        let end = match pool_block(memory, address) {
+        let slot = self.pools.block(memory, address);
+        let end = match &slot {
             Some(block) => (block.start == start).then_some(block.end)?,
             None => address + self.stated_bytes(memory, address, kind),
         };
         parts.blocks.push(start);
-        if !matches!(kind.shape, Shape::Text | Shape::Integer | Shape::Opaque) {
+        if !matches!(kind.shape, Shape::Text | Shape::Integer | Shape::Opaque | Shape::Deque) {
             parts.references.push(address + HEADER_BYTES..end);
         }
         let mut bytes = end - start + self.buffers(memory, address, kind.shape, parts);
@@ -340,7 +368,7 @@ impl Python {
                 // Before 3.13 one of these leads into a block of attributes, with a tag in 3.12.
                 let pointer = memory.pointer(slot, 0).next_multiple_of(WORD);
                 let is_apart = pointer != 0 && kind.flags & layout.inline_values_flag == 0;
-                let values = is_apart.then(|| pool_block(memory, pointer)).flatten();
+                let values = is_apart.then(|| self.pools.block(memory, pointer)).flatten();
                 match values.filter(|_| {
                     !(1..1 << 32).contains(&memory.word(pointer, 0))
                         || !self.types.contains_key(&memory.word(pointer, TYPE_OFFSET))
@@ -356,7 +384,8 @@ impl Python {
         Some((
             Object {
                 is_container: kind.shape.is_container(),
-                ..Object::new(Class(kind.address), bytes)
+                slot_bytes: slot.map_or(0, |slot| (slot.end - slot.start) as u16),
+                ..Object::new(address, Class(kind.address), bytes)
             },
             end,
         ))
@@ -391,7 +420,12 @@ impl Python {
     /// The bytes in the blocks that a container owns.
     fn buffers(&self, memory: &mut Resident, address: u64, shape: Shape, parts: &mut Parts) -> u64 {
         let layout = &self.layout;
+        if shape.is_container() {
+            let offset = if shape == Shape::Set { SET_LENGTH_OFFSET } else { LENGTH_OFFSET };
+            parts.length = Some(Length::at(memory, address, offset));
+        }
         match shape {
+            Shape::Deque => deque_blocks(memory, address, parts),
             Shape::ByteArray => {
                 parts.own(memory.pointer(address, layout.bytearray_data), 0..0);
                 memory.size(address, layout.bytearray_size)
@@ -472,19 +506,22 @@ impl Python {
     }
 }
 
-/// The size of the blocks in the pool that an address is in.
-#[inline]
-fn pool_size(memory: &mut Resident, address: u64) -> Option<u64> {
-    let pool = address / POOL_BYTES * POOL_BYTES;
-    let size = (memory.half(pool, POOL_SIZE_CLASS) + 1) * ALIGNMENT;
-    (size <= LARGEST_POOLED_BYTES && memory.half(pool, POOL_LAST_BLOCK) == POOL_BYTES - size)
-        .then_some(size)
-}
-
-#[inline]
-fn pool_block(memory: &mut Resident, address: u64) -> Option<Range<u64>> {
-    let size = pool_size(memory, address)?;
-    let start = address
-        - u64::from((address % POOL_BYTES).checked_sub(POOL_HEADER_BYTES)? as u32 % size as u32);
-    Some(start..start + size)
+/// Returns their bytes. The slots outside a deque's two ends keep their old pointers, and are left out.
+fn deque_blocks(memory: &mut Resident, deque: u64, parts: &mut Parts) -> u64 {
+    const FIRST_BLOCK: u32 = 24;
+    const FIRST_INDEX: u32 = 40;
+    const SLOTS: u64 = 64;
+    // A block has a link at each end.
+    const BLOCK_BYTES: u64 = (SLOTS + 2) * WORD;
+    const MAX_ENTRIES: u64 = 1 << 26;
+    let (mut block, mut first) =
+        (memory.pointer(deque, FIRST_BLOCK), memory.size(deque, FIRST_INDEX).min(SLOTS - 1));
+    let (mut left, mut bytes) = (memory.size(deque, LENGTH_OFFSET).min(MAX_ENTRIES), 0);
+    while block != 0 {
+        let count = left.min(SLOTS - first);
+        parts.own(block, words(block + (1 + first) * WORD, count));
+        (left, first, bytes) = (left - count, 0, bytes + BLOCK_BYTES);
+        block = if left == 0 { 0 } else { memory.pointer(block + BLOCK_BYTES - WORD, 0) };
+    }
+    bytes
 }

@@ -1,0 +1,124 @@
+//! Names the line behind a holder that grows from census to census, and makes one leak of all its parts.
+//!
+//! A census counts what can be reached, so neither garbage nor a full cache grows in it.
+
+use super::Facts;
+use super::objects::{self, Line};
+use crate::detect::history::HolderGrowth;
+use crate::detect::parameters::{
+    CENSUS_RATE_MATCH, CONFIDENCE_ADDITIONS, CONFIDENCE_SAMPLED_OBJECTS, LEAST_CENSUS_SPANS,
+    LEAST_CONFIRMED_OBJECTS, LEAST_KEPT_OBJECTS, LEAST_RISES, LEAST_UNEXPLAINED_SHARE, MAIN_SHARE,
+    SURE_RISES, WATCH_PROOF_AGES, proof_age,
+};
+use crate::detect::verdict::{Gauge, Named, Verdicts};
+use crate::event::{Evidence, LeakKind};
+use crate::model::ids::SiteId;
+
+pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
+    for (rank, growth) in facts.growing_holders().enumerate() {
+        let is_own = |named: &mut Named| match objects::holder_of_blocks(facts, named.culprit) {
+            _ if named.kind != LeakKind::Heap => false,
+            Some(held) => held.holder == growth.holder,
+            // A table that `realloc` moves may be known by its mapping alone.
+            None => rank == 0 && is_one_buffer(named),
+        };
+        let mut own: Vec<Named> = verdicts.named.extract_if(.., is_own).collect();
+        if facts.leaks.explains_holder(growth) {
+            verdicts.has_counted_objects = true;
+            continue;
+        }
+        // The container's own table is no second leak.
+        if !own.iter().all(is_one_buffer) {
+            own.retain(|named| !is_one_buffer(named));
+        }
+        let in_blocks: f64 = own.iter().map(|named| named.explains).sum();
+        if in_blocks < growth.bytes_per_sec * MAIN_SHARE {
+            let watched_for = facts.search.watched_for(facts.now, &growth.holder);
+            let is_patient =
+                watched_for.unwrap_or_default() < proof_age(facts.window()) * WATCH_PROOF_AGES;
+            if let Some(named) =
+                is_sure(facts, growth).then(|| by_watchpoints(facts, growth)).flatten()
+            {
+                verdicts.named.push(named);
+                verdicts.has_counted_objects = true;
+                continue;
+            } else if is_patient && facts.can_watch(growth) {
+                verdicts.has_counted_objects = true;
+                continue;
+            }
+        }
+        verdicts.has_counted_objects |= !own.is_empty();
+        own.sort_by(|left, right| right.explains.total_cmp(&left.explains));
+        let rest = growth.bytes_per_sec - in_blocks;
+        let has_objects =
+            rest >= growth.bytes_per_sec * LEAST_UNEXPLAINED_SHARE && growth.gains_objects();
+        if let Some(largest) = own.first_mut().filter(|_| has_objects) {
+            largest.add_small_objects(rest);
+        }
+        for mut named in own {
+            named.held = Some(objects::held(facts, growth));
+            if !named.evidence.contains(&Evidence::HolderGrows) {
+                named.evidence.push(Evidence::HolderGrows);
+            }
+            verdicts.named.push(named);
+        }
+    }
+}
+
+fn is_one_buffer(named: &Named) -> bool {
+    named.blocks_per_sec * named.span.as_secs_f64() <= 1.0
+}
+
+/// Three censuses can rise by chance where a batch is built and dropped, but the size then does not.
+fn is_sure(facts: &Facts<'_>, growth: &HolderGrowth) -> bool {
+    let in_size = facts.history.sizes.present_growth().map(|it| it.bytes_per_sec);
+    let mut rates = in_size.into_iter().chain(facts.object_growth());
+    let is_confirmed = rates.any(|rate| rate * CENSUS_RATE_MATCH >= growth.bytes_per_sec);
+    let least =
+        if is_confirmed && !objects::evicts(facts, growth) { LEAST_RISES } else { SURE_RISES };
+    growth.rises >= least
+        && !growth.is_fading
+        && growth.span >= facts.history.growth_span().mul_f64(LEAST_CENSUS_SPANS)
+}
+
+fn by_watchpoints(facts: &Facts<'_>, growth: &HolderGrowth) -> Option<Named> {
+    let (maker, keeper) = (objects::maker(facts, &growth.holder), objects::keeper(facts, growth));
+    let [made_at, kept_at] = [&maker, &keeper].map(|line| line.as_ref().and_then(Line::site));
+    // A line that calls a constructor and keeps what it returns says more than the constructor does.
+    let is_nested = made_at.zip(kept_at).is_some_and(|(inner, outer)| calls(facts, outer, inner));
+    let least = if is_nested { LEAST_CONFIRMED_OBJECTS } else { LEAST_KEPT_OBJECTS };
+    let maker = maker.filter(|line| line.count >= least);
+    let has_waited =
+        facts.search.watched_for(facts.now, &growth.holder) >= Some(proof_age(facts.window()));
+    let line = match (&maker, &keeper) {
+        (Some(maker), _) if !is_nested => maker,
+        (Some(_), Some(keeper)) => keeper,
+        (None, Some(keeper)) if has_waited => keeper,
+        _ => return None,
+    };
+    let site = line.site()?;
+    let confidence =
+        if maker.is_some() { CONFIDENCE_SAMPLED_OBJECTS } else { CONFIDENCE_ADDITIONS };
+    let evidence = [
+        (true, Evidence::HolderGrows),
+        (maker.is_some(), Evidence::ObjectsStay),
+        (keeper.is_some(), Evidence::ContainerGrows),
+    ];
+    let culprit = facts.history.blame(site)?.culprit;
+    Some(Named {
+        wording: "keeps {rate}",
+        gauge: Gauge::OldObjects,
+        evidence: evidence.into_iter().filter(|it| it.0).map(|it| it.1).collect(),
+        route: [&keeper, &maker].into_iter().flatten().find_map(Line::route),
+        made_at: made_at.filter(|_| maker.is_some()),
+        held: Some(objects::held(facts, growth)),
+        ..Named::heap(culprit, site, growth.bytes_per_sec, growth.span, confidence)
+    })
+}
+
+/// Whether the location of one site is on the stack of another.
+fn calls(facts: &Facts<'_>, outer: SiteId, inner: SiteId) -> bool {
+    let stacks = facts.history.stack(outer).zip(facts.history.stack(inner));
+    stacks
+        .is_some_and(|(outer, inner)| inner.frames.iter().any(|it| it.describe() == outer.location))
+}

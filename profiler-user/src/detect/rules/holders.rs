@@ -1,0 +1,31 @@
+//! Gives each verdict its type and its holder, and holds one back for up to a window until it has them.
+
+use super::Facts;
+use super::objects;
+use crate::detect::verdict::{Named, Verdicts};
+use crate::event::LeakKind;
+
+pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
+    let (now, history) = (facts.now, facts.history);
+    for mut named in std::mem::take(&mut verdicts.named) {
+        named.held = named.held.or_else(|| objects::holder_of_blocks(facts, named.culprit));
+        let earlier = facts.search.waiting.iter().find(|(_, waiting)| waiting.is_same(&named));
+        let since = earlier.map_or(now, |&(since, _)| since);
+        let is_answered = |named: &Named| {
+            let is_asked = history.censuses.last().is_some_and(|census| census.at > since);
+            // A script's holder has its rate from the second census.
+            (named.held.is_some() || is_asked)
+                && (!facts.is_script() || history.censuses.count() > 1)
+        };
+        let may_wait = named.kind == LeakKind::Heap
+            && history.coverage.takes_census
+            && now - since < facts.window()
+            && !facts.leaks.is_open(&named);
+        if may_wait && !is_answered(&named) {
+            verdicts.wants_census = true;
+            verdicts.waiting.push((since, named));
+        } else {
+            verdicts.named.push(named);
+        }
+    }
+}
