@@ -73,6 +73,8 @@ crate::layout! {
     pub struct PerlFields {
         /// The address of `PL_curinterp`, which is right only for the main thread.
         pub main_interpreter: u64,
+        /// Stands for the interpreter in a build without threads. Otherwise 0.
+        pub globals: u64,
         /// From the thread pointer to a block of thread-specific data, or 0 if unknown.
         pub key_block: u32,
         /// From there to the thread's interpreter.

@@ -13,10 +13,12 @@ pub fn walk(plan: &ScriptPlan, frames: Frames, window: Window) {
     let interpreter: u64 = if fields.key_block != 0 {
         let block = read(x86_64::thread_pointer(Task::current()), fields.key_block);
         read(block, fields.key_slot)
-    } else if current.tid() == current.tgid() {
-        read(fields.main_interpreter, 0u32)
-    } else {
+    } else if current.tid() != current.tgid() {
         0
+    } else if fields.globals != 0 {
+        fields.globals
+    } else {
+        read(fields.main_interpreter, 0u32)
     };
     let cop = read(interpreter, fields.current_cop);
     let mut walker = Walker { fields, frames, window, cop, stack: 0, contexts: 0, next: 0 };

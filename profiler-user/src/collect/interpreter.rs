@@ -52,7 +52,7 @@ impl InterpreterReader {
         })
     }
 
-    /// Returns when to try again, or why its frames cannot be read.
+    /// Returns when to try again, or what of it cannot be read.
     pub fn open(
         &mut self,
         now: Moment,
@@ -67,8 +67,15 @@ impl InterpreterReader {
             None => return Ok(None),
             Some(Ok(script)) => match kernel.walk_script(process, image, script.plan()) {
                 Ok(()) => {
+                    let (language, is_partial) =
+                        (script.language(), script.has_unknown_collector());
                     self.script = Some(Box::new(script));
-                    return Ok(None);
+                    let partial = || {
+                        format!(
+                            "the state of its {language:?} garbage collector is not laid out as expected, so full collections are not counted, and garbage is told from a leak by a census alone"
+                        )
+                    };
+                    return if is_partial { Err(partial()) } else { Ok(None) };
                 }
                 Err(error) => (script.language(), format!("{error:#}")),
             },

@@ -99,6 +99,7 @@ impl Reading {
                 data: space.data_of(module)?,
                 plan: script.plan(),
                 heap: script.heap(),
+                version: script.version(),
             };
             Some((
                 language,

@@ -73,6 +73,14 @@ impl Script {
         self.interpreter.plan()
     }
 
+    pub fn version(&self) -> &str {
+        self.interpreter.version()
+    }
+
+    pub fn has_unknown_collector(&self) -> bool {
+        self.interpreter.has_unknown_collector()
+    }
+
     pub fn heap(&self) -> u64 {
         self.interpreter.heap()
     }
@@ -123,8 +131,9 @@ impl Script {
         with_internals: bool,
         now: Moment,
     ) -> RawStack {
-        let mut runs =
-            copy.steps.split_inclusive(|step| matches!(step, ScriptStep::Entry(_))).peekable();
+        let is_one_each = self.interpreter.has_loop_per_frame();
+        let ends_run = |step: &ScriptStep| is_one_each || matches!(step, ScriptStep::Entry(_));
+        let mut runs = copy.steps.split_inclusive(ends_run).peekable();
         let knows_loops = self.kind.loops.iter().any(|name| self.module.symbol(name).is_some());
         let (mut spots, mut is_at_top) = (Vec::new(), true);
         for (index, (spot, extent)) in native.spots.iter().zip(extents).enumerate() {

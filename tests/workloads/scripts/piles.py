@@ -64,7 +64,7 @@ def pairs():
         [(number, number) for number in range(20)]
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def load(number):
     return Session(number)  # makes memo
 

@@ -59,8 +59,12 @@ pub fn run(headers: &Headers) -> Result<()> {
     gcc.args(["-c", "-w", "-g", "-fno-eliminate-unused-debug-types"]).args(&stub.flags);
     host::run(gcc.arg(&source).arg("-o").arg(&object))?;
 
-    let version = evaluate(&object, &[("major", &["MAJOR"]), ("minor", &["MINOR"])])?;
-    let (major, minor) = (version["major"], version["minor"]);
+    let version = evaluate(
+        &object,
+        &[("major", &["MAJOR"]), ("minor", &["MINOR"]), ("incremental", &["INCREMENTAL", "0"])],
+    )?;
+    let variant = if version["incremental"] == 0 { "" } else { " incremental" };
+    let version = format!("{}.{}{variant}", version["major"], version["minor"]);
     for (folder, fields) in FOLDERS.into_iter().zip(stub.fields) {
         let layout = evaluate(&object, fields)?;
         for (name, expressions) in fields.iter().filter(|(name, _)| !name.ends_with('?')) {
@@ -69,9 +73,9 @@ pub fn run(headers: &Headers) -> Result<()> {
         let file = host::root().join(folder).join(stub.language).with_extension("json");
         let mut layouts: BTreeMap<String, BTreeMap<String, u64>> =
             serde_json::from_slice(&fs::read(&file)?)?;
-        layouts.insert(format!("{major}.{minor}"), layout);
+        layouts.insert(version.clone(), layout);
         fs::write(&file, serde_json::to_string_pretty(&layouts)? + "\n")?;
-        println!("{} {major}.{minor} is in {}", stub.language, file.display());
+        println!("{} {version} is in {}", stub.language, file.display());
     }
     Ok(())
 }

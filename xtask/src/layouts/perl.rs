@@ -18,8 +18,7 @@ enum { GLOB = SVpgv_GP, COPY_ON_WRITE = SVf_IsCOW };
 
 #[rustfmt::skip]
 const FRAME_FIELDS: &[Field] = &[
-    ("current_cop", &["PerlInterpreter.Icurcop"]),
-    ("current_stack", &["PerlInterpreter.Icurstackinfo"]),
+    ("stack_values", &["PERL_SI.si_stack"]),
     ("stack_contexts", &["PERL_SI.si_cxstack"]),
     ("stack_top", &["PERL_SI.si_cxix"]),
     ("stack_previous", &["PERL_SI.si_prev"]),
@@ -46,9 +45,6 @@ const FRAME_FIELDS: &[Field] = &[
 
 #[rustfmt::skip]
 const OBJECT_FIELDS: &[Field] = &[
-    ("head_arenas", &["PerlInterpreter.Isv_arenaroot"]),
-    ("body_arenas", &["PerlInterpreter.Ibody_arenas"]),
-    ("main_stash", &["PerlInterpreter.Idefstash"]),
     ("type_mask", &["VALUE_MASK"]),
     ("string_type", &["SVt_PV"]),
     ("magic_type", &["SVt_PVMG"]),

@@ -7,12 +7,26 @@ use super::{Field, Stub, include_flag};
 const TEXT: &str = r#"
 #define Py_BUILD_CORE
 #include "Python.h"
+#if PY_MINOR_VERSION >= 11
 #include "internal/pycore_frame.h"
+#include "internal/pycore_dict.h"
+enum { MANAGED_DICT = Py_TPFLAGS_MANAGED_DICT };
+#else
+#include "frameobject.h"
+// Its header is not installed.
+struct _dictkeysobject { Py_ssize_t dk_refcnt, dk_size, dk_lookup, dk_usable, dk_nentries; char dk_indices[]; };
+#endif
+#include "internal/pycore_pystate.h"
+#if PY_MINOR_VERSION >= 9
 #include "internal/pycore_interp.h"
 #include "internal/pycore_runtime.h"
-#include "internal/pycore_dict.h"
+#endif
+#if PY_MINOR_VERSION >= 10
 #include "internal/pycore_moduleobject.h"
-enum { COLLECTED = Py_TPFLAGS_HAVE_GC, HEAP_TYPE = Py_TPFLAGS_HEAPTYPE, MANAGED_DICT = Py_TPFLAGS_MANAGED_DICT };
+#endif
+enum { COLLECTED = Py_TPFLAGS_HAVE_GC, HEAP_TYPE = Py_TPFLAGS_HEAPTYPE };
+enum { POOL = PY_MINOR_VERSION >= 10 ? 16384 : 4096 };
+enum { INCREMENTAL = PY_MINOR_VERSION == 14 && PY_MICRO_VERSION < 5 };
 #if PY_MINOR_VERSION >= 12
 enum { PREHEADER = Py_TPFLAGS_PREHEADER, INTEGER_SHIFT = _PyLong_NON_SIZE_BITS };
 #endif
@@ -27,27 +41,29 @@ typedef struct gc_generation_stats Stats;
 const FRAME_FIELDS: &[Field] = &[
     ("runtime_interpreters", &["_PyRuntimeState.interpreters.head"]),
     ("interpreter_next", &["PyInterpreterState.next"]),
-    ("interpreter_threads", &["PyInterpreterState.threads.head"]),
-    ("interpreter_gc", &["PyInterpreterState.gc"]),
+    ("interpreter_threads", &["PyInterpreterState.threads.head", "PyInterpreterState.tstate_head"]),
+    ("runtime_gc?", &["_PyRuntimeState.gc"]),
+    ("interpreter_gc", &["PyInterpreterState.gc", "0"]),
     ("thread_next", &["PyThreadState.next"]),
     ("thread_interpreter", &["PyThreadState.interp"]),
     ("thread_id", &["PyThreadState.thread_id"]),
-    ("thread_cframe?", &["PyThreadState.cframe"]),
-    ("current_frame", &["_PyCFrame.current_frame", "PyThreadState.current_frame"]),
+    // That of 3.10 has no frames.
+    ("thread_cframe?", &["0 * sizeof(_PyCFrame) + (long) &((PyThreadState *) 0)->cframe"]),
+    ("current_frame", &["_PyCFrame.current_frame", "PyThreadState.current_frame", "PyThreadState.frame"]),
     ("cframe_previous?", &["_PyCFrame.previous"]),
-    ("frame_previous", &["_PyInterpreterFrame.previous"]),
-    ("frame_code", &["_PyInterpreterFrame.f_code", "_PyInterpreterFrame.f_executable"]),
-    ("frame_instruction", &["_PyInterpreterFrame.prev_instr", "_PyInterpreterFrame.instr_ptr"]),
+    ("frame_previous", &["_PyInterpreterFrame.previous", "PyFrameObject.f_back"]),
+    ("frame_code", &["_PyInterpreterFrame.f_code", "_PyInterpreterFrame.f_executable", "PyFrameObject.f_code"]),
+    ("frame_instruction", &["_PyInterpreterFrame.prev_instr", "_PyInterpreterFrame.instr_ptr", "PyFrameObject.f_lasti"]),
     ("frame_is_entry?", &["_PyInterpreterFrame.is_entry"]),
-    ("frame_owner", &["_PyInterpreterFrame.owner"]),
+    ("frame_owner", &["_PyInterpreterFrame.owner", "0"]),
     ("least_entry_owner?", &["FRAME_OWNED_BY_INTERPRETER", "FRAME_OWNED_BY_CSTACK"]),
     ("object_type", &["PyObject.ob_type"]),
     ("type_basic_size", &["PyTypeObject.tp_basicsize"]),
-    ("code_name", &["PyCodeObject.co_qualname"]),
+    ("code_name", &["PyCodeObject.co_qualname", "PyCodeObject.co_name"]),
     ("code_file", &["PyCodeObject.co_filename"]),
     ("code_first_line", &["PyCodeObject.co_firstlineno"]),
-    ("code_lines", &["PyCodeObject.co_linetable"]),
-    ("code_instructions", &["PyCodeObject.co_code_adaptive"]),
+    ("code_lines", &["PyCodeObject.co_linetable", "PyCodeObject.co_lnotab"]),
+    ("code_bytes", &["PyCodeObject.co_code_adaptive", "sizeof(PyCodeObject)"]),
     ("bytes_length", &["PyVarObject.ob_size"]),
     ("bytes_data", &["PyBytesObject.ob_sval"]),
     ("string_length", &["PyASCIIObject.length"]),
@@ -55,6 +71,8 @@ const FRAME_FIELDS: &[Field] = &[
     ("ascii_data", &["sizeof(PyASCIIObject)"]),
     ("compact_data", &["sizeof(PyCompactUnicodeObject)"]),
     ("gc_bytes", &["sizeof(Gc)"]),
+    ("gc_young", &["Gc.generations", "Gc.young"]),
+    ("gc_young_pointer?", &["Gc.generation0"]),
     ("gc_young_objects", &["Gc.generations[0].count", "Gc.young.count"]),
     ("gc_stats", &["Gc.generation_stats"]),
     // From 3.15 that is a pointer to rings of running totals.
@@ -83,7 +101,7 @@ const OBJECT_FIELDS: &[Field] = &[
     ("type_dict", &["PyTypeObject.tp_dict"]),
     ("collected_flag", &["COLLECTED"]),
     ("heap_type_flag", &["HEAP_TYPE"]),
-    ("preheader_flags", &["PREHEADER", "MANAGED_DICT"]),
+    ("preheader_flags", &["PREHEADER", "MANAGED_DICT", "0"]),
     ("inline_values_flag", &["INLINE_VALUES", "0"]),
     ("integer_length_shift", &["INTEGER_SHIFT", "0"]),
     ("string_state", &["PyASCIIObject.state"]),
@@ -97,12 +115,13 @@ const OBJECT_FIELDS: &[Field] = &[
     ("set_table", &["PySetObject.table"]),
     ("dict_keys", &["PyDictObject.ma_keys"]),
     ("dict_values", &["PyDictObject.ma_values"]),
-    ("keys_log_size", &["PyDictKeysObject.dk_log2_size"]),
-    ("keys_log_index_bytes", &["PyDictKeysObject.dk_log2_index_bytes"]),
-    ("keys_kind", &["PyDictKeysObject.dk_kind"]),
+    ("keys_size", &["PyDictKeysObject.dk_log2_size", "PyDictKeysObject.dk_size"]),
+    ("keys_log_index_bytes?", &["PyDictKeysObject.dk_log2_index_bytes"]),
+    ("keys_kind?", &["PyDictKeysObject.dk_kind"]),
     ("keys_entry_count", &["PyDictKeysObject.dk_nentries"]),
     ("keys_indices", &["PyDictKeysObject.dk_indices"]),
-    ("module_dict", &["PyModuleObject.md_dict"]),
+    ("module_dict", &["PyModuleObject.md_dict", "sizeof(PyObject)"]),
+    ("pool_bytes", &["POOL"]),
 ];
 
 pub fn stub(include: &Path) -> Stub {

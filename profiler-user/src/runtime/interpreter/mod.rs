@@ -32,7 +32,7 @@ pub struct Kind {
     file_name: &'static str,
     /// The other symbols that it needs.
     symbols: &'static [&'static str],
-    /// The functions that run frames called from C. Empty where the frames say which one runs them.
+    /// The functions that run frames called from C, for frames that do not say which one runs them.
     pub loops: &'static [&'static str],
     /// The functions that allocate memory for many small objects at once.
     pub pool_makers: &'static [&'static str],
@@ -40,6 +40,8 @@ pub struct Kind {
 }
 
 pub trait Interpreter {
+    /// The name of its layouts.
+    fn version(&self) -> &str;
     /// What the probes need to walk its stacks.
     fn plan(&self) -> ScriptPlan;
     /// Names a frame that the probes found. `None` if its code is gone.
@@ -47,6 +49,14 @@ pub trait Interpreter {
     /// `None` for one with no collector, or with one that cannot be read.
     fn collections(&self, _: &Memory) -> Option<Collections> {
         None
+    }
+    /// Whether it has a collector whose state is not laid out as expected.
+    fn has_unknown_collector(&self) -> bool {
+        false
+    }
+    /// Whether each of its frames is run by a call of a loop of its own.
+    fn has_loop_per_frame(&self) -> bool {
+        false
     }
     /// The address of its collector's record of the heap, where its objects' reader needs that.
     fn heap(&self) -> u64 {
@@ -113,15 +123,11 @@ impl Linked<'_> {
     }
 }
 
-pub(super) fn layout<T: DeserializeOwned>(
-    layouts: &str,
-    major: u64,
-    minor: u64,
-) -> Result<T, Unfit> {
+pub(super) fn layout<T: DeserializeOwned>(layouts: &str, version: &str) -> Result<T, Unfit> {
     let mut layouts: HashMap<String, T> =
         serde_json::from_str(layouts).expect("a test reads the layouts");
-    let unknown = || Unfit::Unknown(format!("memtide does not know version {major}.{minor}"));
-    layouts.remove(&format!("{major}.{minor}")).ok_or_else(unknown)
+    let unknown = || Unfit::Unknown(format!("memtide does not know version {version}"));
+    layouts.remove(version).ok_or_else(unknown)
 }
 
 pub(super) fn differs() -> Unfit {
@@ -164,10 +170,10 @@ mod tests {
 
     #[test]
     fn the_layouts_are_whole_and_an_unknown_version_is_refused() {
-        assert!(layout::<python::Layout>(python::LAYOUTS, 3, 11).is_ok());
-        assert!(layout::<ruby::Layout>(ruby::LAYOUTS, 3, 1).is_ok());
-        assert!(layout::<perl::Layout>(perl::LAYOUTS, 5, 36).is_ok());
-        let refusal = Unfit::Unknown("memtide does not know version 3.10".to_owned());
-        assert_eq!(layout::<python::Layout>(python::LAYOUTS, 3, 10).err(), Some(refusal));
+        assert!(layout::<python::Layout>(python::LAYOUTS, "3.11").is_ok());
+        assert!(layout::<ruby::Layout>(ruby::LAYOUTS, "3.1").is_ok());
+        assert!(layout::<perl::Layout>(perl::LAYOUTS, "5.36").is_ok());
+        let refusal = Unfit::Unknown("memtide does not know version 3.7".to_owned());
+        assert_eq!(layout::<python::Layout>(python::LAYOUTS, "3.7").err(), Some(refusal));
     }
 }

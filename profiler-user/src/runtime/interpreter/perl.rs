@@ -1,4 +1,4 @@
-//! Perl 5, built with threads as distributions build it.
+//! Perl 5. With threads its state is in one record, and without them in globals.
 
 use serde::Deserialize;
 
@@ -10,7 +10,16 @@ pub const KIND: Kind = Kind {
     language: Language::Perl,
     marker: "Perl_runops_standard",
     file_name: "perl",
-    symbols: &["PL_revision", "PL_version", "PL_curinterp", "PL_thr_key", KEY_BLOCKS, KEY_DATA],
+    symbols: &[
+        "PL_revision",
+        "PL_version",
+        "PL_curinterp",
+        "PL_thr_key",
+        "PL_curcop",
+        "PL_curstackinfo",
+        KEY_BLOCKS,
+        KEY_DATA,
+    ],
     loops: &["Perl_runops_standard", "Perl_runops_debug"],
     pool_makers: &["Perl_more_sv", "Perl_more_bodies"],
     open,
@@ -21,12 +30,15 @@ pub const LAYOUTS: &str = include_str!("layouts/perl.json");
 const KEY_BLOCKS: &str = "_thread_db_pthread_specific";
 const KEY_DATA: &str = "_thread_db_pthread_key_data_level2_data";
 const WORD: u32 = 8;
+/// `PL_curcop` and `PL_curstack` come just before `PL_curstackinfo`, which lies in this part of the record.
+const STACK_OFFSETS: std::ops::Range<u32> = 160..320;
+/// A file's glob is named for it, after `_<`.
+const FILE_GLOB_PREFIX_BYTES: u64 = 2;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Layout {
-    current_cop: u32,
-    current_stack: u32,
+    stack_values: u32,
     stack_contexts: u32,
     stack_top: u32,
     stack_previous: u32,
@@ -52,27 +64,62 @@ pub struct Layout {
 }
 
 struct Perl {
+    version: String,
     layout: Layout,
-    main_interpreter: u64,
-    /// `key_block` and `key_slot` of the plan.
-    key: (u32, u32),
+    /// Only the fields that lead to its state.
+    state: PerlFields,
 }
 
 fn open(linked: &Linked<'_>) -> Result<Box<dyn Interpreter>, Unfit> {
-    let (major, minor): (u8, u8) =
-        (linked.variable("PL_revision")?, linked.variable("PL_version")?);
-    let (layout, memory): (Layout, _) =
-        (super::layout(LAYOUTS, major.into(), minor.into())?, linked.memory);
-    linked
-        .symbol("PL_thr_key")
-        .map_err(|_| Unfit::Unknown("it was built without threads".to_owned()))?;
-    let main_interpreter = linked.symbol("PL_curinterp")?;
-    let interpreter = memory.pointer(main_interpreter, 0).ok_or(Unfit::NotStarted)?;
-    let stack = memory.pointer(interpreter, layout.current_stack).ok_or(Unfit::NotStarted)?;
+    let version =
+        match (linked.variable::<u8>("PL_revision")?, linked.variable::<u8>("PL_version")?) {
+            // All that is read of these is as in a neighbouring version.
+            (5, 34) => "5.32".to_owned(),
+            (5, 38) => "5.40".to_owned(),
+            (major, minor) => format!("{major}.{minor}"),
+        };
+    let (layout, memory): (Layout, _) = (super::layout(LAYOUTS, &version)?, linked.memory);
+    let (start, state) = match linked.symbol("PL_curcop") {
+        Ok(cop) => in_globals(cop, linked.symbol("PL_curstackinfo")?)?,
+        Err(_) => in_record(linked, &layout)?,
+    };
+    let stack = memory.pointer(start, state.current_stack).ok_or(Unfit::NotStarted)?;
     let contexts = memory.pointer(stack, layout.stack_contexts);
-    let cop = memory.pointer(interpreter, layout.current_cop);
+    let cop = memory.pointer(start, state.current_cop);
     contexts.and(cop).and_then(|cop| memory.word(cop, layout.cop_file)).ok_or_else(differs)?;
-    Ok(Box::new(Perl { layout, main_interpreter, key: thread_key(linked).unwrap_or_default() }))
+    Ok(Box::new(Perl { version, layout, state }))
+}
+
+/// With the address that the fields count from.
+fn in_globals(cop: u64, stack: u64) -> Result<(u64, PerlFields), Unfit> {
+    let globals = cop.min(stack);
+    let offset = |address| u32::try_from(address - globals).map_err(|_| differs());
+    let (current_cop, current_stack) = (offset(cop)?, offset(stack)?);
+    Ok((globals, PerlFields { globals, current_cop, current_stack, ..PerlFields::ZERO }))
+}
+
+fn in_record(linked: &Linked<'_>, layout: &Layout) -> Result<(u64, PerlFields), Unfit> {
+    let (memory, main_interpreter) = (linked.memory, linked.symbol("PL_curinterp")?);
+    let record = memory.pointer(main_interpreter, 0).ok_or(Unfit::NotStarted)?;
+    let is_stack = |&offset: &u32| {
+        let values =
+            memory.pointer(record, offset).and_then(|it| memory.pointer(it, layout.stack_values));
+        values.is_some() && values == memory.pointer(record, offset - WORD)
+    };
+    let current_stack = STACK_OFFSETS.step_by(WORD as usize).find(is_stack).ok_or_else(differs)?;
+    let ((key_block, key_slot), current_cop) =
+        (thread_key(linked).unwrap_or_default(), current_stack - 2 * WORD);
+    Ok((
+        record,
+        PerlFields {
+            main_interpreter,
+            key_block,
+            key_slot,
+            current_cop,
+            current_stack,
+            ..PerlFields::ZERO
+        },
+    ))
 }
 
 /// A key's entry is a sequence number and then the data.
@@ -85,16 +132,15 @@ fn thread_key(linked: &Linked<'_>) -> Option<(u32, u32)> {
 }
 
 impl Interpreter for Perl {
+    fn version(&self) -> &str {
+        &self.version
+    }
+
     fn plan(&self) -> ScriptPlan {
         let layout = &self.layout;
         ScriptPlan {
             language: language::PERL,
             perl: PerlFields {
-                main_interpreter: self.main_interpreter,
-                key_block: self.key.0,
-                key_slot: self.key.1,
-                current_cop: layout.current_cop,
-                current_stack: layout.current_stack,
                 stack_contexts: layout.stack_contexts,
                 stack_top: layout.stack_top,
                 stack_previous: layout.stack_previous,
@@ -105,15 +151,23 @@ impl Interpreter for Perl {
                 context_return: layout.context_return,
                 type_mask: layout.context_type_mask,
                 sub_type: layout.sub_context,
+                ..self.state
             },
             ..ScriptPlan::ZERO
         }
     }
 
     fn line(&self, memory: &Memory, sub: u64, cop: u64) -> Option<ScriptLine> {
+        let file = memory.pointer(cop, self.layout.cop_file)?;
+        let file = match self.state.globals {
+            0 => file,
+            _ => self
+                .text_of(self.name_of_glob(memory, file)?)?
+                .checked_add(FILE_GLOB_PREFIX_BYTES)?,
+        };
         Some(ScriptLine {
             function: if sub == 0 { "main".to_owned() } else { self.name(memory, sub)? },
-            file: memory.c_string(memory.pointer(cop, self.layout.cop_file)?)?,
+            file: memory.c_string(file)?,
             line: memory.get(cop, self.layout.cop_line).filter(|&line| line > 0),
         })
     }
@@ -137,10 +191,16 @@ impl Perl {
             memory.get::<u32>(body, layout.sub_flags)?,
         ) {
             (name, flags) if flags & layout.sub_named_flag != 0 => name,
-            (glob, _) => {
-                memory.pointer(memory.pointer(glob, layout.value_body)?, layout.glob_name)?
-            }
+            (glob, _) => self.name_of_glob(memory, glob)?,
         };
-        memory.c_string(name.checked_add(layout.key_text.into())?)
+        memory.c_string(self.text_of(name)?)
+    }
+
+    fn name_of_glob(&self, memory: &Memory, glob: u64) -> Option<u64> {
+        memory.pointer(memory.pointer(glob, self.layout.value_body)?, self.layout.glob_name)
+    }
+
+    fn text_of(&self, key: u64) -> Option<u64> {
+        key.checked_add(self.layout.key_text.into())
     }
 }

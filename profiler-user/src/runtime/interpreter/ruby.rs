@@ -78,6 +78,7 @@ pub struct Layout {
 }
 
 struct Ruby {
+    version: String,
     layout: Layout,
     vm: u64,
     heap: u64,
@@ -87,8 +88,8 @@ struct Ruby {
 
 fn open(linked: &Linked<'_>) -> Result<Box<dyn Interpreter>, Unfit> {
     let [major, minor]: [u32; 2] = linked.variable("ruby_api_version")?;
-    let (layout, memory): (Layout, _) =
-        (super::layout(LAYOUTS, major.into(), minor.into())?, linked.memory);
+    let version = format!("{major}.{minor}");
+    let (layout, memory): (Layout, _) = (super::layout(LAYOUTS, &version)?, linked.memory);
     let code = |name| {
         let address = linked.symbol(name).ok()?;
         Some((memory.bytes(address, 0, SHORT_FUNCTION_BYTES)?, address))
@@ -104,10 +105,19 @@ fn open(linked: &Linked<'_>) -> Result<Box<dyn Interpreter>, Unfit> {
     }
     let count_offset = code("rb_gc_count").and_then(|(code, _)| x86_64::returned_field(&code));
     let heap = memory.pointer(vm, layout.vm_heap).ok_or(Unfit::NotStarted)?;
-    Ok(Box::new(Ruby { layout, vm, heap, count_offset }))
+    Ok(Box::new(Ruby { version, layout, vm, heap, count_offset }))
 }
 
 impl Interpreter for Ruby {
+    fn version(&self) -> &str {
+        &self.version
+    }
+
+    fn has_unknown_collector(&self) -> bool {
+        self.count_offset.is_none()
+            || self.layout.heap_collections.is_some_and(|it| Some(it) != self.count_offset)
+    }
+
     fn plan(&self) -> ScriptPlan {
         let layout = &self.layout;
         let at =

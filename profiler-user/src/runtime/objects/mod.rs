@@ -31,7 +31,7 @@ pub fn open(language: Language, linked: Linked<'_>) -> Result<Box<dyn Objects>, 
 }
 
 pub fn is_of_interest(name: &str) -> bool {
-    [python::SYMBOLS, ruby::SYMBOLS].iter().any(|symbols| symbols.contains(&name))
+    [python::SYMBOLS, ruby::SYMBOLS, perl::SYMBOLS].iter().any(|symbols| symbols.contains(&name))
 }
 
 /// Whether a type is one that every program has, and so says little of who holds something.
@@ -52,6 +52,8 @@ pub struct Linked<'a> {
     pub plan: ScriptPlan,
     /// Its collector's record of the heap, or 0.
     pub heap: u64,
+    /// The name of its layouts.
+    pub version: &'a str,
 }
 
 impl Linked<'_> {

@@ -15,6 +15,15 @@ use crate::runtime::interpreter::{self, Unfit};
 
 pub const LAYOUTS: &str = include_str!("layouts/perl.json");
 
+/// Globals only in a build without threads.
+pub const SYMBOLS: &[&str] = &["PL_defstash", "PL_sv_root", "PL_sv_arenaroot", "PL_body_arenas"];
+
+/// With threads, the first three lie this many words from `PL_curstackinfo`, in the same record.
+const WORDS_FROM_STACK: [i64; 3] = [-4, 3, 4];
+const RECORD_WORDS: u64 = 512;
+const ARENAS_PER_SET: u64 = 169;
+const SET_ROOM: u32 = 8;
+const SET_COUNT: u32 = 12;
 const HEAD_BYTES: u64 = 24;
 const BODY: u32 = 0;
 const COUNT: u32 = 8;
@@ -31,9 +40,6 @@ const TYPES: [&str; 8] = ["SCALAR", "REF", "ARRAY", "HASH", "CODE", "GLOB", "IO"
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Layout {
-    head_arenas: u32,
-    body_arenas: u32,
-    main_stash: u32,
     type_mask: u64,
     string_type: u64,
     magic_type: u64,
@@ -91,7 +97,11 @@ enum Arena {
 
 struct Perl {
     layout: Layout,
-    interpreter: u64,
+    /// The addresses of the variables in `SYMBOLS`.
+    main_stash: u64,
+    free_heads: u64,
+    head_arenas: u64,
+    body_arenas: u64,
     /// Start, size and kind, in rising order.
     arenas: Vec<(u64, u32, Arena)>,
     last_arena: usize,
@@ -100,16 +110,45 @@ struct Perl {
 }
 
 pub fn open(mut linked: Linked<'_>) -> Result<Box<dyn Objects>, Unfit> {
-    let (major, minor) =
-        (linked.variable("PL_revision")? & 0xff, linked.variable("PL_version")? & 0xff);
+    let [main_stash, free_heads, head_arenas, body_arenas] = match linked.plan.perl.globals {
+        0 => in_record(&mut linked)?,
+        _ => {
+            let [stash, free, heads, bodies] =
+                [0, 1, 2, 3].map(|index| linked.symbol(SYMBOLS[index]));
+            [stash?, free?, heads?, bodies?]
+        }
+    };
+    let layout: Layout = interpreter::layout(LAYOUTS, linked.version)?;
+    let stash = linked.memory.pointer(main_stash, 0);
+    if linked.memory.half(stash, FLAGS) & layout.type_mask != layout.hash_type {
+        return Err(interpreter::differs());
+    }
     Ok(Box::new(Perl {
-        layout: interpreter::layout(LAYOUTS, major, minor)?,
-        interpreter: linked.variable("PL_curinterp")?,
+        layout,
+        main_stash,
+        free_heads,
+        head_arenas,
+        body_arenas,
         arenas: Vec::new(),
         last_arena: 0,
         subroutines: Vec::new(),
         packages: FxHashMap::default(),
     }))
+}
+
+fn in_record(linked: &mut Linked<'_>) -> Result<[u64; 4], Unfit> {
+    let record = linked.variable("PL_curinterp")?;
+    let (memory, stack) = (&mut *linked.memory, record + u64::from(linked.plan.perl.current_stack));
+    let [stash, free, heads] =
+        WORDS_FROM_STACK.map(|it| stack.wrapping_add_signed(it * WORD as i64));
+    let is_set = |&field: &u64| {
+        let set = memory.pointer(field, 0);
+        memory.region(set).is_some()
+            && memory.half(set, SET_ROOM) == ARENAS_PER_SET
+            && (1..=ARENAS_PER_SET).contains(&memory.half(set, SET_COUNT))
+    };
+    let bodies = words(record, RECORD_WORDS).step_by(WORD as usize).find(is_set);
+    Ok([stash, free, heads, bodies.ok_or_else(interpreter::differs)?])
 }
 
 impl Objects for Perl {
@@ -119,8 +158,7 @@ impl Objects for Perl {
 
     fn list(&mut self, memory: &mut Resident, show: &mut dyn FnMut(Object)) {
         // An arena's first head has the next arena and the number of heads.
-        let (mut arena, mut parts) =
-            (memory.pointer(self.interpreter, self.layout.head_arenas), Parts::default());
+        let (mut arena, mut parts) = (memory.pointer(self.head_arenas, 0), Parts::default());
         let mut first_of_lap = 0;
         while arena != 0 && arena != first_of_lap && self.arenas.len() < MAX_ARENAS {
             let bytes = memory.half(arena, COUNT).min(1 << 12) * HEAD_BYTES;
@@ -188,8 +226,7 @@ impl Slots for Perl {
     }
 
     fn coming_slot(&mut self, memory: &mut Resident, _: Specimen, skip: u64) -> Option<u64> {
-        // `PL_sv_root` is declared just before `PL_sv_arenaroot`.
-        let first = memory.pointer(self.interpreter, self.layout.head_arenas - WORD as u32);
+        let first = memory.pointer(self.free_heads, 0);
         slots::nth_free(memory, first, skip)
             .filter(|&head| self.type_of(memory, head) == self.layout.type_mask)
     }
@@ -208,9 +245,9 @@ impl Perl {
     /// `struct arena_set`: the next set, its room, its count, and then each arena's start, size and
     /// type of body. Hash entries have type 0.
     fn list_body_arenas(&mut self, memory: &mut Resident) {
-        let mut set = memory.pointer(self.interpreter, self.layout.body_arenas);
+        let mut set = memory.pointer(self.body_arenas, 0);
         while set != 0 && self.arenas.len() < MAX_ARENAS {
-            let count = memory.half(set, 12).clamp(1, 1 << 10);
+            let count = memory.half(set, SET_COUNT).clamp(1, ARENAS_PER_SET);
             for record in words(set + 2 * WORD, 3 * count).step_by(3 * WORD as usize) {
                 let kind =
                     if memory.half(record, 16) == 0 { Arena::Entries } else { Arena::Bodies };
@@ -343,8 +380,7 @@ impl Perl {
 
     /// Also names the packages.
     fn package_variables(&mut self, memory: &mut Resident) -> Vec<Variable> {
-        let (layout, main) =
-            (&self.layout, memory.pointer(self.interpreter, self.layout.main_stash));
+        let (layout, main) = (&self.layout, memory.pointer(self.main_stash, 0));
         let (mut variables, mut stashes) = (Vec::new(), VecDeque::from([(String::new(), main)]));
         self.packages = [(main, "main".to_owned())].into_iter().collect();
         while let Some((prefix, stash)) =

@@ -177,7 +177,7 @@ fn python_without_its_pools_is_counted_under_any_allocator() {
 #[test]
 #[ignore = "part of --full"]
 fn an_unknown_version_gets_native_holders_and_a_notice() {
-    let mut script = Process::ready(&mut retaining_script(&Language::Python.version("3.10")));
+    let mut script = Process::ready(&mut retaining_script(&Language::Python.version("3.7")));
     let mut memtide = inspect(script.pid(), "");
     script.ask("strings 400");
     // An interpreter gets a second to start before it is called unknown.

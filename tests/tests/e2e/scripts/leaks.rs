@@ -1,10 +1,8 @@
 //! The leaking line is named, and never the one that churns beside it.
 
-use std::process::Command;
-
 use memtide_tests::*;
 
-use super::{assert_named, command, in_each_language, place, places, start};
+use super::{assert_named, command, extension, in_each_language, place, places, start};
 use crate::support::container::Image;
 use crate::support::*;
 
@@ -29,12 +27,7 @@ pub fn large_strings_are_named(interpreter: &Interpreter) {
 pub fn small_objects_are_named(interpreter: &Interpreter) {
     let target = start(interpreter, "objects");
     let leak = assert_named(judge(&target), interpreter.language, "leaks objects");
-    // A leak may open on the container's own blocks, before the pools have shown a trend.
-    assert_eq!(
-        leak.float("confidence") <= 0.8,
-        leak.text("message").contains("small objects"),
-        "{leak}"
-    );
+    assert!(leak["type_name"].is_string() && leak["holder_kind"] == "variable", "{leak}");
 }
 
 pub fn a_growing_container_is_named(interpreter: &Interpreter) {
@@ -61,23 +54,6 @@ fn run_has_frames_from_the_start(interpreter: &Interpreter) {
     );
 }
 
-fn extension(interpreter: &Interpreter) -> (Workload, TempDir) {
-    let query = match interpreter.language {
-        Language::Python => ["-c", "import sysconfig; print(sysconfig.get_path('include'))"],
-        Language::Ruby => ["-e", "puts RbConfig::CONFIG.values_at('rubyhdrdir', 'rubyarchhdrdir')"],
-        Language::Perl => ["-e", "use Config; print qq($Config{archlibexp}/CORE)"],
-    };
-    let folders = output_of(Command::new(&interpreter.program).args(query));
-    let beside = root().join("tests/workloads/scripts").display().to_string();
-    let includes: String =
-        folders.lines().chain([&*beside]).map(|folder| format!(" -isystem {folder}")).collect();
-    let language = interpreter.language.name().to_uppercase();
-    let flags = format!("-shared -fPIC -D_GNU_SOURCE -Wno-unused-parameter -D{language}{includes}");
-    let (source, folder) = (Workload::new("scripts/native.c").flags(&flags), scratch());
-    install(source.build(), folder.path().join("native.so"));
-    (source, folder)
-}
-
 pub fn an_extensions_frames_stand_between_the_scripts(interpreter: &Interpreter) {
     let (language, (source, folder)) = (interpreter.language, extension(interpreter));
     let mut command = interpreter.command(&super::source(language), folder.path());
@@ -96,17 +72,6 @@ pub fn an_extensions_frames_stand_between_the_scripts(interpreter: &Interpreter)
             "{wanted} is out of order in {places:#?}"
         );
     }
-}
-
-#[test]
-fn objects_that_no_container_holds_get_no_line_and_their_pools_are_only_suspects() {
-    let target = start(&Language::Python.debian(), "linked");
-    let mut memtide = judge(&target);
-    let leak = first_leak(&mut memtide, "unattributed");
-    assert!(leak.text("message").contains("small objects"), "{leak}");
-    assert!(leak.list("suspects").iter().any(|site| site.is_at("linked")), "{leak}");
-    memtide.observe(2.0 * WINDOW);
-    assert_eq!(memtide.stop().opened(), [leak]);
 }
 
 fn assert_garbage_is_no_leak(language: Language) {

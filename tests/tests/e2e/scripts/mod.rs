@@ -1,20 +1,24 @@
 //! Python, Ruby and Perl: their lines in leaks and profiles, and their collections.
 
 mod leaks;
+mod piles;
 mod profiles;
 mod servers;
 mod versions;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use memtide_tests::*;
+
+use crate::support::install;
 
 fn source(language: Language) -> PathBuf {
     root().join("tests/workloads/scripts/service").with_extension(language.extension())
 }
 
-pub fn command(interpreter: &Interpreter) -> std::process::Command {
+pub fn command(interpreter: &Interpreter) -> Command {
     let source = source(interpreter.language);
     interpreter.command(&source, source.parent().unwrap())
 }
@@ -23,12 +27,34 @@ fn start(interpreter: &Interpreter, way: &str) -> Process {
     Process::ready(command(interpreter).args(way.split_whitespace()))
 }
 
-/// How a location ends, for the line that ends with this comment.
 pub fn place(language: Language, comment: &str) -> String {
-    let text = fs::read_to_string(source(language)).unwrap();
+    marked(&source(language), comment)
+}
+
+/// How a location ends, for the line that ends with this comment.
+fn marked(script: &Path, comment: &str) -> String {
+    let text = fs::read_to_string(script).unwrap();
     let line =
         text.lines().position(|line| line.ends_with(&format!("# {comment}"))).expect(comment);
-    format!("(service.{}:{})", language.extension(), line + 1)
+    format!("({}:{})", script.file_name().unwrap().display(), line + 1)
+}
+
+/// native.c, built for an interpreter in a folder of its own.
+fn extension(interpreter: &Interpreter) -> (Workload, TempDir) {
+    let query = match interpreter.language {
+        Language::Python => ["-c", "import sysconfig; print(sysconfig.get_path('include'))"],
+        Language::Ruby => ["-e", "puts RbConfig::CONFIG.values_at('rubyhdrdir', 'rubyarchhdrdir')"],
+        Language::Perl => ["-e", "use Config; print qq($Config{archlibexp}/CORE)"],
+    };
+    let folders = output_of(Command::new(&interpreter.program).args(query));
+    let beside = root().join("tests/workloads/scripts").display().to_string();
+    let includes: String =
+        folders.lines().chain([&*beside]).map(|folder| format!(" -isystem {folder}")).collect();
+    let language = interpreter.language.name().to_uppercase();
+    let flags = format!("-shared -fPIC -D_GNU_SOURCE -Wno-unused-parameter -D{language}{includes}");
+    let (source, folder) = (Workload::new("scripts/native.c").flags(&flags), scratch());
+    install(source.build(), folder.path().join("native.so"));
+    (source, folder)
 }
 
 /// Its frames in the form of a location, innermost first.

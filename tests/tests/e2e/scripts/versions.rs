@@ -4,7 +4,7 @@ use std::process::Command;
 
 use memtide_tests::*;
 
-use super::{assert_named, command, leaks, profiles, start};
+use super::{assert_named, command, leaks, piles, profiles, start};
 use crate::support::*;
 
 macro_rules! versions {
@@ -14,7 +14,8 @@ macro_rules! versions {
 
             versions!(@tests Language::$language.version($version);
                 leaks::large_strings_are_named,
-                leaks::small_objects_are_named,
+                piles::a_global_container_is_named_with_its_line_and_class,
+                piles::objects_that_no_container_holds_are_named,
                 leaks::a_growing_container_is_named,
                 leaks::the_thread_that_leaks_is_named,
                 leaks::an_extensions_frames_stand_between_the_scripts
@@ -32,8 +33,12 @@ macro_rules! versions {
 }
 
 versions! {
+    python_3_8: Python "3.8" and collections_equal_the_runtimes_own,
+    python_3_9: Python "3.9" and collections_equal_the_runtimes_own,
+    python_3_10: Python "3.10" and collections_equal_the_runtimes_own,
     python_3_12: Python "3.12" and collections_equal_the_runtimes_own,
     python_3_13: Python "3.13" and collections_equal_the_runtimes_own,
+    python_3_14_0: Python "3.14.0" and collections_equal_the_runtimes_own,
     python_3_14: Python "3.14" and collections_equal_the_runtimes_own,
     python_3_15: Python "3.15" and collections_equal_the_runtimes_own,
     ruby_3_2: Ruby "3.2" and collections_equal_the_runtimes_own,
@@ -46,10 +51,10 @@ versions! {
 #[test]
 #[ignore = "part of --full"]
 fn an_unknown_version_gets_a_notice_and_native_frames() {
-    let target = start(&Language::Python.version("3.10"), "strings");
+    let target = start(&Language::Python.version("3.7"), "strings");
     let mut memtide = judge(&target);
     let notice = memtide.wait_for("a notice", |event| event["code"] == "unknown_interpreter");
-    assert!(notice.text("message").contains("older than 3.11"), "{notice}");
+    assert!(notice.text("message").contains("older than 3.8"), "{notice}");
     let leak = first_leak(&mut memtide, "heap");
     assert!(leak.list("stack").iter().all(|frame| frame["runtime"] == "native"), "{leak}");
 }

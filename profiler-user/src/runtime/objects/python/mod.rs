@@ -72,12 +72,14 @@ pub struct Layout {
     set_table: u32,
     dict_keys: u32,
     dict_values: u32,
-    keys_log_size: u32,
-    keys_log_index_bytes: u32,
-    keys_kind: u32,
+    /// From 3.11 a byte with its logarithm.
+    keys_size: u32,
+    keys_log_index_bytes: Option<u32>,
+    keys_kind: Option<u32>,
     keys_entry_count: u32,
     keys_indices: u32,
     module_dict: u32,
+    pool_bytes: u64,
 }
 
 /// Which built-in type a type derives from, of those whose insides matter here.
@@ -123,16 +125,12 @@ struct Python {
     scratch: Parts,
 }
 
-pub fn open(mut linked: Linked<'_>) -> Result<Box<dyn Objects>, Unfit> {
-    let version = linked.variable("Py_Version")? as u32;
+pub fn open(linked: Linked<'_>) -> Result<Box<dyn Objects>, Unfit> {
+    let layout: Layout = interpreter::layout(LAYOUTS, linked.version)?;
     Ok(Box::new(Python {
-        layout: interpreter::layout(
-            LAYOUTS,
-            (version >> 24).into(),
-            (version >> 16 & 0xff).into(),
-        )?,
         built_in: SYMBOLS.iter().map(|name| linked.symbol(name)).collect::<Result<_, _>>()?,
-        pools: Pools::new(16 << 10),
+        pools: Pools::new(layout.pool_bytes),
+        layout,
         types: FxHashMap::default(),
         modules: Vec::new(),
         classes: Vec::new(),
@@ -457,20 +455,29 @@ impl Python {
                     return count * WORD;
                 }
                 parts.own(keys, words(first, count * entry_words));
-                let room = (2 << memory.byte(keys, layout.keys_log_size).min(40)) / 3;
+                let room = 2 * self.indices(memory, keys).0 / 3;
                 if memory.word(keys, 0) == 1 { first - keys + room * entry_words * WORD } else { 0 }
             }
             _ => 0,
         }
     }
 
+    /// The number of a dictionary's indices, and their bytes.
+    fn indices(&self, memory: &mut Resident, keys: u64) -> (u64, u64) {
+        let Some(log_bytes) = self.layout.keys_log_index_bytes else {
+            let count = memory.size(keys, self.layout.keys_size);
+            return (count, count * u64::from((count.max(1).ilog2() / 8 + 1).next_power_of_two()));
+        };
+        [self.layout.keys_size, log_bytes]
+            .map(|offset| 1 << memory.byte(keys, offset).min(40))
+            .into()
+    }
+
     /// The first of a dictionary's entries, their number, and the words in each.
     fn entries(&self, memory: &mut Resident, keys: u64) -> (u64, u64, u64) {
         let layout = &self.layout;
-        let first = keys
-            + u64::from(layout.keys_indices)
-            + (1 << memory.byte(keys, layout.keys_log_index_bytes).min(40));
-        let has_hashes = memory.byte(keys, layout.keys_kind) == 0;
+        let first = keys + u64::from(layout.keys_indices) + self.indices(memory, keys).1;
+        let has_hashes = layout.keys_kind.is_none_or(|offset| memory.byte(keys, offset) == 0);
         (first, memory.size(keys, layout.keys_entry_count), 2 + u64::from(has_hashes))
     }
 

@@ -104,11 +104,8 @@ struct Ruby {
 }
 
 pub fn open(mut linked: Linked<'_>) -> Result<Box<dyn Objects>, Unfit> {
-    let version = linked.symbol("ruby_api_version")?;
-    let [major, minor] =
-        [0, 4].map(|offset| u64::from(linked.memory.constant(version + offset) as u32));
     let (layout, object_class) =
-        (interpreter::layout(LAYOUTS, major, minor)?, linked.variable("rb_cObject")?);
+        (interpreter::layout(LAYOUTS, linked.version)?, linked.variable("rb_cObject")?);
     let Linked { memory, data, plan, heap, .. } = linked;
     let page_bytes = PAGE_SIZES
         .into_iter()

@@ -1,9 +1,12 @@
 //! CPython.
 
+mod lines;
+
 use std::time::Duration;
 
 use serde::Deserialize;
 
+use self::lines::{INSTRUCTION_BYTES, Table};
 use super::{Interpreter, Kind, Linked, MAX_TEXT_BYTES, Memory, Unfit, differs};
 use crate::model::frame::{Language, ScriptLine};
 use crate::model::plan::{Collector, NO_FIELD, PythonFields, ScriptPlan, ThreadList, language};
@@ -13,15 +16,17 @@ pub const KIND: Kind = Kind {
     language: Language::Python,
     marker: "_PyEval_EvalFrameDefault",
     file_name: "python",
-    symbols: &["Py_Version", "_PyRuntime", "PyCode_Type"],
-    loops: &[],
+    symbols: &["Py_Version", "_PyRuntime", "PyCode_Type", NEW_IN[0].1, NEW_IN[1].1, NEW_IN[2].1],
+    loops: &["_PyEval_EvalFrameDefault"],
     pool_makers: &[],
     open,
 };
 
-pub const LAYOUTS: &str = include_str!("layouts/python.json");
+pub const LAYOUTS: &str = include_str!("../layouts/python.json");
 const MAX_LINE_TABLE_BYTES: u64 = 1 << 20;
-const INSTRUCTION_BYTES: u64 = 2;
+/// Versions before 3.11 have no variable that states them, so a public function tells each.
+const NEW_IN: [(u64, &str); 3] =
+    [(10, "PyAIter_Check"), (9, "PyFrame_GetCode"), (8, "PyConfig_InitPythonConfig")];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,6 +34,7 @@ pub struct Layout {
     runtime_interpreters: u32,
     interpreter_next: u32,
     interpreter_threads: u32,
+    runtime_gc: Option<u32>,
     interpreter_gc: u32,
     thread_next: u32,
     thread_interpreter: u32,
@@ -48,7 +54,7 @@ pub struct Layout {
     code_file: u32,
     code_first_line: u32,
     code_lines: u32,
-    code_instructions: u32,
+    code_bytes: u32,
     bytes_length: u32,
     bytes_data: u32,
     string_length: u32,
@@ -56,6 +62,8 @@ pub struct Layout {
     ascii_data: u32,
     compact_data: u32,
     gc_bytes: u32,
+    gc_young: u32,
+    gc_young_pointer: Option<u32>,
     gc_young_objects: u32,
     gc_stats: u32,
     ring_young_bytes: Option<u32>,
@@ -73,7 +81,9 @@ pub struct Layout {
 }
 
 struct Python {
+    version: String,
     layout: Layout,
+    table: Table,
     runtime: u64,
     code_type: u64,
     knows_collector: bool,
@@ -81,16 +91,27 @@ struct Python {
     main_gc: u64,
 }
 
+/// The minor version, and the name of its layouts.
+fn version(linked: &Linked<'_>) -> Result<(u64, String), Unfit> {
+    if linked.symbol("Py_Version").is_err() {
+        let newest = NEW_IN.into_iter().find(|(_, function)| linked.symbol(function).is_ok());
+        let (minor, _) = newest.ok_or_else(|| Unfit::Unknown("it is older than 3.8".to_owned()))?;
+        return Ok((minor, format!("3.{minor}")));
+    }
+    let [major, minor, patch, _] = linked.variable::<u32>("Py_Version")?.to_be_bytes();
+    // 3.14.5 went back to the generational collector.
+    let variant = if (major, minor) == (3, 14) && patch < 5 { " incremental" } else { "" };
+    Ok((minor.into(), format!("{major}.{minor}{variant}")))
+}
+
 fn open(linked: &Linked<'_>) -> Result<Box<dyn Interpreter>, Unfit> {
-    let too_old = |_| Unfit::Unknown("it is older than 3.11".to_owned());
-    linked.symbol("Py_Version").map_err(too_old)?;
-    let version: u64 = linked.variable("Py_Version")?;
-    let mut layout: Layout = super::layout(LAYOUTS, version >> 24, version >> 16 & 0xff)?;
+    let (minor, version) = version(linked)?;
+    let mut layout: Layout = super::layout(LAYOUTS, &version)?;
     let (memory, runtime) = (linked.memory, linked.symbol("_PyRuntime")?);
 
     // A free-threaded or a debug build has larger objects.
     let code_type = linked.symbol("PyCode_Type")?;
-    if memory.word(code_type, layout.type_basic_size) != Some(layout.code_instructions.into()) {
+    if memory.word(code_type, layout.type_basic_size) != Some(layout.code_bytes.into()) {
         return Err(differs());
     }
     let mut gc_bytes = layout.gc_bytes;
@@ -112,9 +133,21 @@ fn open(linked: &Linked<'_>) -> Result<Box<dyn Interpreter>, Unfit> {
     if memory.word(thread, layout.thread_interpreter) != Some(interpreter) {
         return Err(differs());
     }
-    let main_gc = interpreter.wrapping_add(layout.interpreter_gc.into());
+    let main_gc = match layout.runtime_gc {
+        Some(offset) => runtime + u64::from(offset),
+        None => interpreter.wrapping_add(layout.interpreter_gc.into()),
+    };
+    let young = main_gc.wrapping_add(layout.gc_young.into());
+    let points_at_young = |offset| memory.word(main_gc, offset) == Some(young);
     Ok(Box::new(Python {
-        knows_collector: gc_bytes == layout.gc_bytes,
+        knows_collector: gc_bytes == layout.gc_bytes
+            && layout.gc_young_pointer.is_none_or(points_at_young),
+        table: match minor {
+            ..10 => Table::Steps,
+            10 => Table::Ranges,
+            _ => Table::Locations,
+        },
+        version,
         layout,
         runtime,
         code_type,
@@ -123,6 +156,18 @@ fn open(linked: &Linked<'_>) -> Result<Box<dyn Interpreter>, Unfit> {
 }
 
 impl Interpreter for Python {
+    fn version(&self) -> &str {
+        &self.version
+    }
+
+    fn has_unknown_collector(&self) -> bool {
+        !self.knows_collector
+    }
+
+    fn has_loop_per_frame(&self) -> bool {
+        self.table != Table::Locations
+    }
+
     fn plan(&self) -> ScriptPlan {
         let layout = &self.layout;
         // Where the statistics are ring buffers, the total has no fixed address.
@@ -169,10 +214,18 @@ impl Interpreter for Python {
         let table = memory.pointer(code, layout.code_lines)?;
         let length = memory.word(table, layout.bytes_length)?.min(MAX_LINE_TABLE_BYTES);
         let table = memory.bytes(table, layout.bytes_data, length as usize)?;
-        // Before 3.13, a frame that has yet to start points before its first instruction.
-        let offset = instruction.saturating_sub(code.checked_add(layout.code_instructions.into())?);
+        // Up to 3.12, a frame that has yet to start is before its first instruction.
+        let counter = (instruction as i32).max(0) as u64;
+        let instruction = match self.table {
+            Table::Steps => counter / INSTRUCTION_BYTES,
+            Table::Ranges => counter,
+            Table::Locations => {
+                instruction.saturating_sub(code.checked_add(layout.code_bytes.into())?)
+                    / INSTRUCTION_BYTES
+            }
+        };
         let line =
-            line_at(&table, memory.get(code, layout.code_first_line)?, offset / INSTRUCTION_BYTES);
+            self.table.line_at(&table, memory.get(code, layout.code_first_line)?, instruction);
         Some(ScriptLine {
             function: self.text(memory, memory.pointer(code, layout.code_name)?)?,
             file: self.text(memory, memory.pointer(code, layout.code_file)?)?,
@@ -187,8 +240,11 @@ impl Interpreter for Python {
         let first = memory.pointer(self.runtime, layout.runtime_interpreters)?;
         let next = |&interpreter: &u64| memory.pointer(interpreter, layout.interpreter_next);
         let (mut count, mut thorough, mut seconds, mut young_objects) = (0u64, 0u64, 0.0, 0u64);
-        for interpreter in std::iter::successors(Some(first), next).take(MAX_INTERPRETERS) {
-            let gc = interpreter.checked_add(layout.interpreter_gc.into())?;
+        // In 3.8 they all share the main one's.
+        let others = std::iter::successors(Some(first), next)
+            .take(if layout.runtime_gc.is_some() { 0 } else { MAX_INTERPRETERS })
+            .map(|interpreter| interpreter.wrapping_add(layout.interpreter_gc.into()));
+        for gc in others.chain(layout.runtime_gc.map(|_| self.main_gc)) {
             young_objects += u64::from(memory.get::<u32>(gc, layout.gc_young_objects)?);
             let generations = self.latest_stats(memory, gc)?;
             thorough =
@@ -241,56 +297,5 @@ impl Python {
             items.max_by_key(|&stats| memory.word(stats, layout.stats_collections))
         };
         Some([latest(0, young)?, latest(young, old)?, latest(young + old, old)?])
-    }
-}
-
-/// Reads `co_linetable`. An entry's first byte has the top bit set, a form, and a length in
-/// instructions. `None` for an instruction that the compiler made up.
-fn line_at(table: &[u8], first_line: u32, instruction: u64) -> Option<u32> {
-    let (mut line, mut end) = (i64::from(first_line), 0);
-    for entry in table.chunk_by(|_, next| next & 0x80 == 0) {
-        let form = entry[0] >> 3 & 0xf;
-        line += match form {
-            10..=12 => i64::from(form - 10),
-            13 | 14 => signed_varint(&entry[1..]),
-            _ => 0,
-        };
-        end += u64::from(entry[0] & 7) + 1;
-        if instruction < end {
-            return u32::try_from(line).ok().filter(|_| form != 15);
-        }
-    }
-    None
-}
-
-/// Six bits to a byte, lowest first, with the sign in the lowest bit.
-fn signed_varint(bytes: &[u8]) -> i64 {
-    let length = bytes.iter().take(5).take_while(|&byte| byte & 0x40 != 0).count() + 1;
-    let value =
-        bytes.iter().take(length).rev().fold(0, |value, byte| value << 6 | i64::from(byte & 0x3f));
-    if value & 1 == 0 { value >> 1 } else { -(value >> 1) }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lines_go_forward_back_and_missing() {
-        // Two instructions on the first line, one on the next, one 100 on, one with no line, one 3 back.
-        let table = [0x81, 0, 0xd8, 0, 0, 0xe8, 0x48, 0x03, 0xf8, 0xf0, 0x07, 0, 1, 1];
-        let lines = [0, 1, 2, 3, 4, 5, 6].map(|instruction| line_at(&table, 7, instruction));
-        assert_eq!(lines, [Some(7), Some(7), Some(8), Some(108), None, Some(105), None]);
-    }
-
-    #[test]
-    fn any_bytes_are_a_table_without_a_panic() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut found = 0;
-        for _ in 0..2000 {
-            let table: Vec<u8> = (0..random.usize(..60)).map(|_| random.u8(..)).collect();
-            found += usize::from(line_at(&table, random.u32(..), random.u64(..40)).is_some());
-        }
-        assert!(found > 1000);
     }
 }

@@ -1,0 +1,158 @@
+//! Small objects: the line, the type and the holder, beside a line that churns and a full cache.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use memtide_tests::*;
+
+use super::{extension, in_each_language, marked};
+use crate::support::*;
+
+/// Makes the piles grow fast enough for the short window of a test.
+const SPEED: &str = "6";
+
+in_each_language! {
+    a_global_container_is_named_with_its_line_and_class,
+    the_keeper_is_named_beside_the_maker,
+    objects_that_no_container_holds_are_named,
+    churn_and_a_full_cache_are_no_leak,
+}
+
+fn source(language: Language) -> PathBuf {
+    root().join("tests/workloads/scripts/piles").with_extension(language.extension())
+}
+
+fn command(interpreter: &Interpreter, way: &str) -> Command {
+    let source = source(interpreter.language);
+    let mut command = interpreter.command(&source, source.parent().unwrap());
+    command.arg(way).env("SPEED", SPEED);
+    command
+}
+
+#[track_caller]
+fn assert_line(leak: &Value, field: &str, language: Language, comment: &str) {
+    let place = marked(&source(language), comment);
+    assert!(
+        leak[field].as_str().is_some_and(|it| it.ends_with(&place)),
+        "{field} is not {place}: {leak}"
+    );
+}
+
+/// With default flags but for the window. No other leak opens in the next window.
+#[track_caller]
+fn only_leak(command: &mut Command) -> Value {
+    let target = Process::ready(command);
+    let mut memtide = watch(&target, JUDGE);
+    let leak = first_leak(&mut memtide, "heap");
+    memtide.observe(WINDOW);
+    assert_eq!(memtide.stop().opened(), std::slice::from_ref(&leak));
+    leak
+}
+
+/// How the holder of `sessions` begins, in the main script.
+fn sessions(language: Language) -> &'static str {
+    ["SESSIONS (dict, ", "SESSIONS (Hash, ", "%main::SESSIONS (HASH, "][language as usize]
+}
+
+#[track_caller]
+fn assert_sessions_are_named(leak: &Value, language: Language, module: &str) {
+    assert_line(leak, "location", language, "keeps sessions");
+    assert_eq!(leak["type_name"], format!("{module}Session"), "{leak}");
+    assert_eq!(leak["holder_kind"], "variable");
+    let holder = leak.text("holder");
+    assert!(holder.starts_with(&format!("{module}{}", sessions(language))), "{leak}");
+    assert!(holder.contains(" entries, +") && leak.text("message").contains(holder), "{leak}");
+}
+
+pub fn a_global_container_is_named_with_its_line_and_class(interpreter: &Interpreter) {
+    let leak = only_leak(&mut command(interpreter, "sessions"));
+    assert_sessions_are_named(&leak, interpreter.language, "");
+}
+
+fn the_keeper_is_named_beside_the_maker(interpreter: &Interpreter) {
+    let leak = only_leak(&mut command(interpreter, "apart"));
+    assert_line(&leak, "allocated_at", interpreter.language, "makes apart");
+    assert_line(&leak, "kept_at", interpreter.language, "keeps apart");
+}
+
+pub fn objects_that_no_container_holds_are_named(interpreter: &Interpreter) {
+    let leak = only_leak(&mut command(interpreter, "linked"));
+    assert_line(&leak, "location", interpreter.language, "keeps linked");
+    assert!(leak["type_name"] == "Session" && leak.text("holder").contains("chain"), "{leak}");
+}
+
+fn assert_no_leak(command: &mut Command) {
+    let target = Process::ready(command);
+    let mut memtide = judge(&target);
+    memtide.observe(8.0 * WINDOW);
+    assert_eq!(memtide.stop().opened(), [] as [Value; 0]);
+}
+
+fn churn_and_a_full_cache_are_no_leak(interpreter: &Interpreter) {
+    assert_no_leak(&mut command(interpreter, "healthy"));
+}
+
+#[test]
+fn rubys_old_garbage_is_no_leak() {
+    assert_no_leak(&mut command(&Language::Ruby.debian(), "trimmed"));
+}
+
+#[test]
+fn objects_from_a_types_own_free_list_are_named() {
+    let leak = only_leak(&mut command(&Language::Python.debian(), "pairs"));
+    assert_line(&leak, "location", Language::Python, "keeps pairs");
+    assert_eq!(leak["type_name"], "tuple");
+}
+
+#[test]
+fn an_unbounded_memo_is_named_with_its_caller() {
+    let leak = only_leak(&mut command(&Language::Python.debian(), "memo"));
+    assert_line(&leak, "kept_at", Language::Python, "keeps memo");
+    assert_line(&leak, "allocated_at", Language::Python, "makes memo");
+    assert!(leak.text("holder").starts_with("load (dict, "), "{leak}");
+}
+
+#[test]
+fn a_lost_reference_is_named_with_the_line_that_calls_the_extension() {
+    let python = Language::Python.debian();
+    let (_, folder) = extension(&python);
+    let leak = only_leak(command(&python, "counted").env("PYTHONPATH", folder.path()));
+    assert!(leak.is_at("lose_reference") && leak["holder_kind"] == "reference_count", "{leak}");
+    assert_line(&leak, "called_from", Language::Python, "keeps counted");
+}
+
+#[test]
+fn perls_cycles_are_named() {
+    let leak = only_leak(&mut command(&Language::Perl.debian(), "cycles"));
+    assert_line(&leak, "location", Language::Perl, "keeps cycles");
+    assert!(leak["type_name"] == "Session" && leak["holder_kind"] == "cycle", "{leak}");
+}
+
+fn assert_route_is_named(language: Language, module: &str, app: App) {
+    let mut memtide = watch(&app.master, &format!("{JUDGE} --requests"));
+    let routes = ["/login", "/login", "/login", "/cached", "/login", "/login", "/page"];
+    let leak = || first_leak(&mut memtide, "heap");
+    let (leak, _) =
+        Client::crowd(|| Client::closing(app.port), &routes, Duration::from_millis(15), leak);
+    assert_sessions_are_named(&leak, language, module);
+    assert_eq!(leak["route"], "/login/:id", "{leak}");
+}
+
+#[test]
+fn django_in_gunicorn() {
+    require::file("/usr/lib/python3/dist-packages/django/__init__.py", "python3-django");
+    let app = App::gunicorn(&source(Language::Python), "--workers=2");
+    assert_route_is_named(Language::Python, "piles.", app);
+}
+
+#[test]
+fn puma() {
+    let app = App::puma(&source(Language::Ruby), "--workers=2 --threads=4:4");
+    assert_route_is_named(Language::Ruby, "", app);
+}
+
+#[test]
+fn starman() {
+    assert_route_is_named(Language::Perl, "", App::starman(&source(Language::Perl)));
+}
