@@ -15,6 +15,8 @@ pub struct Loop {
     pub threads: u32,
     /// Whether the tracers are aimed at another process, which is idle.
     pub bystander: bool,
+    /// Further processes that memtide is aimed at too. They are idle.
+    pub others: usize,
 }
 
 /// The time that each tracer added, in nanoseconds.
@@ -40,7 +42,9 @@ impl Loop {
 
     fn nanoseconds(self, tracer: Tracer) -> f64 {
         let (mut measured, idle) = (start(), start());
-        let attached = tracer.attach(if self.bystander { idle.pid() } else { measured.pid() });
+        let others: Vec<Process> = (0..self.others).map(|_| start()).collect();
+        let pid = if self.bystander { idle.pid() } else { measured.pid() };
+        let attached = tracer.attach_with(pid, &others);
         let figures = measured.ask(&format!("{} {} {MILLISECONDS}", self.operation, self.threads));
         let report = attached.detach();
 

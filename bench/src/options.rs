@@ -40,7 +40,7 @@ pub struct Options {
     /// memtide's window, or `default` for its own [default: 20s for real-leaks, its own for healthy]
     #[arg(long, value_name = "TIME", value_parser = window)]
     pub window: Option<Window>,
-    /// How long memtide watches [default: 3m for real-leaks, or 15m at its own window; 1h for healthy]
+    /// How long memtide watches [default: 3m for real-leaks, or 15m at its own window; 1h for healthy and fragile; 2h for soak]
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub duration: Option<Duration>,
     #[arg(skip)]

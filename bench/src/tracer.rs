@@ -29,10 +29,18 @@ pub enum Attached {
 impl Tracer {
     /// Returns once the probes are live.
     pub fn attach(self, pid: u32) -> Attached {
+        self.attach_with(pid, &[])
+    }
+
+    /// Only memtide follows the `others` too.
+    pub fn attach_with(self, pid: u32, others: &[Process]) -> Attached {
+        let others: String = others.iter().map(|other| format!(",{}", other.pid())).collect();
         let peer = match self {
             Self::Nothing => return Attached::Nothing,
             Self::Memtide(flags) => {
-                return Attached::Memtide(Memtide::watch(&format!("--pid {pid} {flags}")).into());
+                return Attached::Memtide(
+                    Memtide::watch(&format!("--pid {pid}{others} {flags}")).into(),
+                );
             }
             Self::Syscount(flags) => bcc_tool("syscount", &format!("-p {pid} {flags}"), "Tracing"),
             Self::Strace => strace(pid),

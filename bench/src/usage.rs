@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::path::PathBuf;
 
 use memtide_tests::proc;
 
@@ -13,12 +14,35 @@ pub fn cpu_seconds(pid: u32) -> f64 {
     files(pid, "task", "/schedstat").filter_map(on_cpu).sum::<f64>() / 1e9
 }
 
+/// With the threads that have ended, to the nearest tick.
+pub fn process_cpu_seconds(pid: u32) -> f64 {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let stat = proc::read(pid, "stat");
+    let user_and_system = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
+}
+
+/// That of its thread with this name.
+pub fn thread_cpu_seconds(pid: u32, name: &str) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().map(|it| it.path());
+    let on_cpu = |thread: PathBuf| {
+        fs::read_to_string(thread.join("comm")).ok().filter(|comm| comm.trim_end() == name)?;
+        fs::read_to_string(thread.join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+    };
+    threads.filter_map(on_cpu).sum::<f64>() / 1e9
+}
+
 pub fn resident_bytes(pid: u32) -> f64 {
     proc::bytes(pid, "status", "VmRSS") as f64
 }
 
 pub fn descriptors(pid: u32) -> usize {
     files(pid, "fdinfo", "").count()
+}
+
+/// How many of the kernel's hooks it holds.
+pub fn links(pid: u32) -> usize {
+    files(pid, "fdinfo", "").filter(|info| info.contains("link_type:")).count()
 }
 
 /// The memory of the eBPF maps that it holds, each counted once.

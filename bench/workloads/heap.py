@@ -1,6 +1,10 @@
-"""Holds as many megabytes as its argument says, in objects that each have a string and a list."""
+"""Holds as many megabytes as its argument says, in objects that each have a string and a list.
+
+With a second argument, it adds half a megabyte a second.
+"""
 
 import sys
+import time
 
 
 class Record:
@@ -10,4 +14,7 @@ class Record:
 
 kept = [Record(number) for number in range(int(sys.argv[1]) * 1_000_000 // 810)]
 print("ready", flush=True)
+while sys.argv[2:]:
+    kept.extend(map(Record, range(60)))
+    time.sleep(0.1)
 sys.stdin.read()

@@ -7,6 +7,8 @@ crate::layout! {
         /// Zero leaves only the calls that change the address space.
         pub count_syscalls: u32,
         pub time_syscalls: u32,
+        /// Non-zero if syscalls are counted only while the `SyscallGate` is open.
+        pub gate_syscalls: u32,
         pub profile_syscalls: u32,
         pub follow_requests: u32,
         /// Non-zero makes the hot probes return at once, to measure the hooks alone.
@@ -17,6 +19,14 @@ crate::layout! {
         /// Non-zero if the kernel runs return probes from a syscall of its own.
         pub has_uretprobe_syscall: u32,
         pub offsets: Offsets,
+    }
+
+    /// What `--syscalls auto` counts just now.
+    pub struct SyscallGate {
+        /// How many calls each one that is seen stands for.
+        pub weight: u64,
+        /// With a weight above one, when the slice ends. The daemon may be late to end it.
+        pub until_ns: u64,
     }
 
     /// Where the running kernel keeps each field, named for its struct and path.

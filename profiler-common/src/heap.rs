@@ -20,6 +20,10 @@ pub mod action {
     pub const REALLOCATE_ARRAY: u8 = 7;
     /// Not a function: the place where Ruby makes an object. `(name of its class)`.
     pub const CREATE_OBJECT: u8 = 8;
+    /// `(string, most bytes)`.
+    pub const DUPLICATE: u8 = 9;
+    /// Not a function: the allocator's own call of `free`, which is not to be counted. `(block)`.
+    pub const OWN_RELEASE: u8 = 10;
 }
 
 crate::layout! {

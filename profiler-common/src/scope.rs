@@ -46,3 +46,30 @@ crate::layout! {
         pub name: [u8; CGROUP_NAME_BYTES],
     }
 }
+
+/// A count of all processes would wrap, and give a new one the number of one that still runs. This
+/// has the PID, which takes 22 bits, and enough of a count to tell it from that PID's last holders.
+#[inline(always)]
+pub fn process_number(pid: u32, admissions: u64) -> u32 {
+    pid << 10 | admissions as u32 & 0x3ff
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn living_processes_never_share_a_number_however_many_came_before() {
+        let pids = [1, 2, 4097, (1 << 22) - 1];
+        let counts = [0, 1, 1023, 1 << 32, u64::MAX];
+        for (pid, count) in pids.into_iter().flat_map(|pid| counts.map(|count| (pid, count))) {
+            let number = process_number(pid, count);
+            assert_ne!(number, 0);
+            assert_ne!(number, process_number(pid, count.wrapping_add(1)));
+            let others = pids.into_iter().filter(|&other| other != pid);
+            assert!(
+                others.flat_map(|it| counts.map(|n| process_number(it, n))).all(|it| it != number)
+            );
+        }
+    }
+}

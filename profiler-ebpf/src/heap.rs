@@ -3,6 +3,7 @@
 //! One of these can preempt another on its CPU, so all their state is per thread.
 
 use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated::bpf_probe_read_user_str;
 use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_func_ip, bpf_get_prandom_u32};
 use aya_ebpf::macros::{map, uprobe, uretprobe};
 use aya_ebpf::maps::{Array, HashMap};
@@ -26,6 +27,8 @@ const SAMPLE_PRICE_NS: u64 = 2_000;
 const OBJECT_PRICE_NS: u64 = 400;
 /// No allocator calls itself this often in one call. The outer call was left by an exception.
 const MAX_NESTED_CALLS: u32 = 8;
+/// The copy of a longer string counts as this many bytes.
+const MAX_STRING_BYTES: usize = 16 << 10;
 
 /// By process number.
 #[map]
@@ -42,6 +45,10 @@ static HOST_BUDGET: Array<Budget> = Array::with_max_entries(1, 0);
 /// The truth about which sampled blocks are live. A full ring loses a stack, but never a `free`.
 #[map]
 static BLOCKS: HashMap<BlockKey, Block> = sparse_map();
+
+/// Strings are copied here only to learn their length, so all threads can share it.
+#[map]
+static STRING_SCRATCH: Array<[u8; MAX_STRING_BYTES]> = Array::with_max_entries(1, 0);
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -111,9 +118,12 @@ fn heap_return(context: RetProbeContext) {
     }
 }
 
-/// Runs at both ends of a call. At its entry, a result of 0 asks for the return.
-#[uprobe]
-fn heap_session(context: ProbeContext) -> u32 {
+/// Runs at both ends of a call. At its entry, a result of 0 asks for the return. aya's `uprobe`
+/// macro is not used, because it drops the result.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "uprobe")]
+fn heap_session(context: *mut core::ffi::c_void) -> u32 {
+    let context = ProbeContext::new(context);
     let Some(mut hit) = Hit::new(&context) else { return 1 };
     // SAFETY: the argument is the probe's context.
     let probed = unsafe { bpf_get_func_ip(context.as_ptr()) };
@@ -171,6 +181,10 @@ impl Hit {
             count(self.thread, self.plan, tally_kind::FREE, 0, 0);
             return false;
         }
+        if self.cookie.action == action::OWN_RELEASE {
+            (self.thread.heap.last_released, self.thread.heap.last_releaser) = (first, u64::MAX);
+            return false;
+        }
         let nested = self.is_nested(sp);
         if self.cookie.action == action::RELEASE {
             self.release(first, nested);
@@ -184,7 +198,11 @@ impl Hit {
         let is_array =
             matches!(self.cookie.action, action::ALLOCATE_ARRAY | action::REALLOCATE_ARRAY);
         // A product that wraps is refused by the allocator, and then counts for nothing.
-        let size = if is_array { first.wrapping_mul(second) } else { first };
+        let size = match self.cookie.action {
+            _ if is_array => first.wrapping_mul(second),
+            action::DUPLICATE => string_length(first).min(second) + 1,
+            _ => first,
+        };
         if self.cookie.action == action::REALLOCATE_ARRAY {
             (self.cookie.action, second) = (action::REALLOCATE, self.registers.first_argument());
         }
@@ -297,6 +315,15 @@ impl Hit {
     fn key(&self, address: u64) -> BlockKey {
         BlockKey { process: self.thread.process, image: self.thread.image, address }
     }
+}
+
+#[inline(never)]
+fn string_length(address: u64) -> u64 {
+    let Some(scratch) = element(&STRING_SCRATCH, 0) else { return 0 };
+    let (scratch, string) = (scratch.as_mut_ptr().cast(), address as *const _);
+    // SAFETY: the scratch has this size, and the helper checks the string's address.
+    let with_nul = unsafe { bpf_probe_read_user_str(scratch, MAX_STRING_BYTES as u32, string) };
+    with_nul.max(1) as u64 - 1
 }
 
 /// Keeps a block, and sends the stack of the allocator's caller.

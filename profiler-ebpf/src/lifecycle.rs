@@ -9,13 +9,15 @@ use aya_ebpf::maps::{Array, HashMap};
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 use aya_log_ebpf::debug;
 use profiler_common::{
-    COMM_BYTES, Comm, Ending, Identity, Loss, Seed, record_kind, role, signal_kind,
+    COMM_BYTES, Comm, Ending, Identity, Loss, Seed, process_number, record_kind, role, signal_kind,
 };
 
 use crate::config::{count_loss, element, entry, sparse_map};
 use crate::process::{PROCESSES, Process, Thread, set_followed};
 use crate::task::Task;
 use crate::{atomic, cgroups, gaps, heap, mappings, ring, signals};
+
+const ADMISSION_COUNTERS: u32 = 4096;
 
 /// By PID in memtide's namespace: what the next pass of `seed` is to do.
 #[map]
@@ -29,8 +31,9 @@ static COMMS: HashMap<Comm, u64> = sparse_map();
 #[map]
 static EVERYONE: Array<u64> = Array::with_max_entries(1, 0);
 
+/// By the low bits of a PID: how many processes with those bits have been admitted.
 #[map]
-static LAST_NUMBER: Array<u64> = Array::with_max_entries(1, 0);
+static ADMISSIONS: Array<u64> = Array::with_max_entries(ADMISSION_COUNTERS, 0);
 
 /// Runs for every thread when the daemon asks. Only the kernel knows their root-namespace ids.
 #[unsafe(no_mangle)]
@@ -213,9 +216,11 @@ fn admit(task: Task, role: u32) -> bool {
     if pid == 0 || task.is_kernel_thread() || !task.process_is_alive() {
         return false;
     }
-    let Some(last_number) = element(&LAST_NUMBER, 0) else { return false };
+    let Some(admissions) = element(&ADMISSIONS, task.tgid() % ADMISSION_COUNTERS) else {
+        return false;
+    };
     let process = Process {
-        number: atomic::add(last_number, 1) as u32 + 1,
+        number: process_number(task.tgid(), atomic::add(admissions, 1)),
         image: 0,
         pid,
         role,

@@ -29,17 +29,26 @@ struct Change {
     sample: Sample,
 }
 
-/// Accounts for the running thread's successful call. Inlined, its sample would take up stack while
-/// the caller sends others.
+/// Accounts for the running thread's successful call, which stands for `weight` calls. Inlined, its
+/// sample would take up stack while the caller sends others.
 #[inline(never)]
-pub fn on_change(thread: &Thread, call: Special, result: u64, tally: Option<&mut Tally>) {
+pub fn on_change(
+    thread: &Thread,
+    call: Special,
+    result: u64,
+    tally: Option<&mut Tally>,
+    weight: u64,
+) {
     let mut change = Change { gained: 0, released: 0, sample: Sample::ZERO };
     measure(call, result, &mut change);
+    // The break is measured from where it was last seen, so its step has those that were missed.
+    let is_break = change.sample.header.kind == 0;
     if let Some(tally) = tally {
-        atomic::add(&mut tally.gained, change.gained);
-        atomic::add(&mut tally.released, change.released);
+        let times = if is_break { 1 } else { weight };
+        atomic::add(&mut tally.gained, change.gained.wrapping_mul(times));
+        atomic::add(&mut tally.released, change.released.wrapping_mul(times));
     }
-    if change.sample.header.kind != 0 {
+    if !is_break {
         report(thread, &mut change.sample);
     }
 }

@@ -90,7 +90,9 @@ impl Thread {
             return None;
         }
         let tid = current.tid();
-        Self::find(tid).or_else(|| Self::create(tgid, tid))
+        // A thread can fire probes after that of its exit, and nothing would remove a new entry.
+        Self::find(tid)
+            .or_else(|| if current.is_exiting() { None } else { Self::create(tgid, tid) })
     }
 
     #[inline(always)]

@@ -1,10 +1,13 @@
 //! Counts and times syscalls. These two probes run for every syscall on the host.
 
-use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::macros::{btf_tracepoint, map};
+use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::BtfTracePointContext;
-use profiler_common::{BUCKETS, Tally, TallyKey, UNKNOWN_SYSCALL, bucket_of, tally_kind};
+use profiler_common::{
+    BUCKETS, SyscallGate, Tally, TallyKey, UNKNOWN_SYSCALL, bucket_of, tally_kind,
+};
 
-use crate::config::{config, now_ns};
+use crate::config::{config, element, now_ns};
 use crate::process::Thread;
 use crate::x86_64::{self, Current, Registers, Special};
 use crate::{atomic, mappings, profile, tally, traffic};
@@ -13,6 +16,13 @@ const MAX_ERRNO: u64 = 4095;
 const ENOSYS: u64 = 38;
 /// `ERESTARTSYS` and its kin: the kernel will run the call again, or turn it into `EINTR`.
 const RESTARTS: core::ops::RangeInclusive<u64> = 512..=516;
+
+#[map]
+static SYSCALL_GATE: Array<SyscallGate> = Array::with_max_entries(1, 0);
+
+/// The calls of all processes while the gate is open. Each pays for the hook, followed or not.
+#[map]
+static HOST_SYSCALLS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
 /// Attached only when syscalls or requests are timed.
 #[btf_tracepoint(function = "sys_enter")]
@@ -36,6 +46,7 @@ fn sys_exit(context: BtfTracePointContext) {
     if config!(empty_probes) != 0 {
         return;
     }
+    let Some(weight) = pass_gate() else { return };
     let current = Current::get();
     let Some(thread) = Thread::followed(current) else { return };
     let registers = Registers(context.arg(0));
@@ -80,16 +91,28 @@ fn sys_exit(context: BtfTracePointContext) {
     let mut tally =
         tally::find(TallyKey { syscall, errno: errno as u16, ..thread.tally_key(kind) });
     if let Some(tally) = &mut tally {
-        count(tally, entered_ns, elapsed_ns);
+        atomic::add(&mut tally.count, weight);
+        time(tally, entered_ns, elapsed_ns);
     }
     if changes_memory && !(1..=MAX_ERRNO).contains(&result.wrapping_neg()) {
-        mappings::on_change(thread, special, result, tally);
+        mappings::on_change(thread, special, result, tally, weight);
     }
 }
 
+/// How many calls this one stands for, if it is to be counted.
 #[inline(always)]
-fn count(tally: &mut Tally, entered_ns: u64, elapsed_ns: u64) {
-    atomic::add(&mut tally.count, 1);
+fn pass_gate() -> Option<u64> {
+    if config!(gate_syscalls) == 0 {
+        return Some(1);
+    }
+    let gate = element(&SYSCALL_GATE, 0).filter(|it| it.weight == 1 || now_ns() < it.until_ns)?;
+    // SAFETY: the value is this CPU's, and the kernel does not run this probe twice at once there.
+    unsafe { *HOST_SYSCALLS.get_ptr_mut(0)? += 1 };
+    Some(gate.weight)
+}
+
+#[inline(always)]
+fn time(tally: &mut Tally, entered_ns: u64, elapsed_ns: u64) {
     if entered_ns != 0 && config!(time_syscalls) != 0 {
         atomic::add(&mut tally.total_ns, elapsed_ns);
         atomic::add_u32(

@@ -17,7 +17,10 @@ extern "C" fn watchpoint(context: *mut bpf_perf_event_data) -> u32 {
     if let Some(thread) = Thread::followed(Current::get()) {
         // SAFETY: the kernel passes this context, and any bits are a cookie.
         let (address, cookie): (u64, WatchCookie) = unsafe {
-            ((*context).addr, core::mem::transmute(bpf_get_attach_cookie(context.cast())))
+            (
+                (*context).addr,
+                core::mem::transmute::<u64, WatchCookie>(bpf_get_attach_cookie(context.cast())),
+            )
         };
         let (header, value) = (thread.header(record_kind::WRITTEN), read::<u32>(address, 0u32));
         let (length, old_length) = (value.into(), cookie.id.into());

@@ -11,6 +11,7 @@ use crate::walk;
 pub const PAGE_BYTES: u64 = 4096;
 pub const WORD_BYTES: u64 = 8;
 const TS_COMPAT: u32 = 2;
+const PF_EXITING: u32 = 4;
 
 /// The running thread. The verifier knows its type, so that a field is one load and no call.
 #[derive(Clone, Copy)]
@@ -37,6 +38,11 @@ impl Current {
     #[inline(always)]
     pub fn tgid(self) -> u32 {
         self.load(config!(offsets.task_tgid))
+    }
+
+    #[inline(always)]
+    pub fn is_exiting(self) -> bool {
+        self.load(config!(offsets.task_flags)) & PF_EXITING != 0
     }
 
     /// True also for `int 0x80` in a 64-bit program.

@@ -93,7 +93,12 @@ impl Probes {
             // Only their difference is modelled, and that both rise.
             let frees = ((moment(to) - self.since).as_secs_f64() * 1e6) as u64;
             let allocations = frees.saturating_add_signed(self.net_blocks as i64);
-            observations.push(Observation::HeapCalls { at: moment(to), allocations, frees });
+            observations.push(Observation::HeapCalls {
+                at: moment(to),
+                allocations,
+                frees,
+                bytes: None,
+            });
         }
         observations
     }

@@ -32,6 +32,8 @@ impl StreamCheck {
     pub fn lone_line(line: &[u8]) -> Value {
         let text = String::from_utf8_lossy(line);
         assert!(line.len() < MAX_LINE_BYTES, "a line of {} bytes: {text}", line.len());
+        let is_raw = |c: char| c.is_control() || ('\u{202a}'..='\u{202e}').contains(&c);
+        assert!(!text.trim_end().contains(is_raw), "a terminal would obey {text:?}");
         let event = serde_json::from_slice(line);
         let event = event.unwrap_or_else(|error| panic!("not JSON ({error}): {text}"));
         let (schemas, root) = schema();

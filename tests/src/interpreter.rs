@@ -43,17 +43,22 @@ impl Language {
     /// From conda-forge.
     #[track_caller]
     pub fn version(self, version: &str) -> Interpreter {
-        let folder = env::var_os("MEMTIDE_INTERPRETERS").expect(
-            "`cargo xtask test --full` installs other versions, and sets MEMTIDE_INTERPRETERS",
-        );
-        let program = Path::new(&folder).join(format!("{}-{version}/bin/{0}", self.name()));
-        assert!(
-            program.exists(),
-            "{} is missing: `cargo xtask test --full` installs it",
-            program.display()
-        );
-        Interpreter { language: self, program }
+        Interpreter { language: self, program: from_conda_forge(self.name(), version) }
     }
+}
+
+/// The program of a package of the same name.
+#[track_caller]
+pub fn from_conda_forge(package: &str, version: &str) -> PathBuf {
+    let folder = env::var_os("MEMTIDE_INTERPRETERS")
+        .expect("`cargo xtask test --full` installs other versions, and sets MEMTIDE_INTERPRETERS");
+    let program = Path::new(&folder).join(format!("{package}-{version}/bin/{package}"));
+    assert!(
+        program.exists(),
+        "{} is missing: `cargo xtask test --full` installs it",
+        program.display()
+    );
+    program
 }
 
 impl Interpreter {
@@ -64,4 +69,12 @@ impl Interpreter {
         command.arg(script).env(variable, library).env("PYTHONDONTWRITEBYTECODE", "1");
         command
     }
+}
+
+/// How a location ends, for the line that ends with this comment.
+pub fn marked_line(script: &Path, comment: &str) -> String {
+    let text = std::fs::read_to_string(script).unwrap();
+    let line =
+        text.lines().position(|line| line.ends_with(&format!("# {comment}"))).expect(comment);
+    format!("({}:{})", script.file_name().unwrap().display(), line + 1)
 }

@@ -36,7 +36,7 @@ pub use cgroup::{Cgroup, Hierarchy};
 pub use check::{StreamCheck, checked_events};
 pub use client::Client;
 pub use event::{Event, Events};
-pub use interpreter::{Interpreter, Language};
+pub use interpreter::{Interpreter, Language, from_conda_forge, marked_line};
 pub use memtide::Memtide;
 pub use namespace::PidNamespace;
 pub use nginx::Nginx;

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::process::Command;
+use std::time::Duration;
 use std::{fs, thread};
 
 use rustix::process::Signal;
@@ -20,6 +21,7 @@ pub struct Memtide {
     events: Vec<Value>,
     /// Where `wait_for` goes on looking.
     cursor: usize,
+    deadline: Duration,
 }
 
 impl Memtide {
@@ -52,12 +54,25 @@ impl Memtide {
     fn new(command: &mut Command, output: Option<Tail>) -> Self {
         require::root();
         let process = Process::spawn(command);
-        Self { process, output, check: Some(StreamCheck::default()), events: Vec::new(), cursor: 0 }
+        Self {
+            process,
+            output,
+            check: Some(StreamCheck::default()),
+            events: Vec::new(),
+            cursor: 0,
+            deadline: DEADLINE,
+        }
     }
 
     /// Stops validating lines, for a benchmark that cannot spare the CPU time.
     pub fn unchecked(mut self) -> Self {
         self.check = None;
+        self
+    }
+
+    /// Waits three times as long for anything, as a long window needs.
+    pub fn patient(mut self) -> Self {
+        self.deadline *= 3;
         self
     }
 
@@ -90,14 +105,14 @@ impl Memtide {
     /// Waits until something holds of all the events so far.
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, mut holds: impl FnMut(&[Value]) -> bool) {
-        let held = poll(DEADLINE, || {
+        let held = poll(self.deadline, || {
             let ended = self.process.status().is_some();
             holds(self.events()).then_some(true).or(ended.then_some(false))
         });
         match held {
             Some(true) => {}
             Some(false) => panic!("memtide ended before {what}"),
-            None => panic!("waited {DEADLINE:?} in vain for {what}"),
+            None => panic!("waited {:?} in vain for {what}", self.deadline),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Debian's redis-server, on a loopback port of its own.
 
+use std::path::Path;
 use std::process::Command;
 
 use crate::{Process, TempDir, free_port, output_of, require, scratch};
@@ -12,8 +13,12 @@ pub struct Redis {
 
 impl Redis {
     pub fn start() -> Self {
+        Self::start_from(require::program("redis-server"))
+    }
+
+    pub fn start_from(program: impl AsRef<Path>) -> Self {
         let (port, folder) = (free_port(), scratch());
-        let mut server = Command::new(require::program("redis-server"));
+        let mut server = Command::new(program.as_ref());
         server.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string(), "--dir"]);
         let mut process = Process::spawn(server.arg(folder.path()));
         // Wait for its own log line, because an open port might be another server's.

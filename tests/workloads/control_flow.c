@@ -63,11 +63,41 @@ static void jump(void) {
     }
 }
 
+static void ignore(int signal) {
+    keep(&signal);
+}
+
+static void compute_in_a_handler(int signal) {
+    keep(&signal);
+    compute();
+}
+
+/* A timer interrupts the allocator's calls, a fault jumps out of some, and a handler makes its own.
+ * All run on a stack that lies above the one that they interrupt. */
+static void use_a_signal_stack(void) {
+    char above[64 * KIB];
+    CHECK(sigaltstack(&(stack_t){.ss_sp = above, .ss_size = sizeof above}, NULL) == 0);
+    int flags = SA_ONSTACK | SA_RESTART;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore, .sa_flags = flags}, NULL);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = jump_back, .sa_flags = flags}, NULL);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = compute_in_a_handler, .sa_flags = flags}, NULL);
+    void **unwritable = mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ualarm(200, 200);
+    for (int round = 0; round < ROUNDS; round++) {
+        if (round % 10 == 0) jump_out_of_the_allocator(unwritable);
+        if (round % 10 == 5) raise(SIGUSR1);
+        compute();
+    }
+    ualarm(0, 0);
+    CHECK(sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL) == 0);
+}
+
 static void *perform(void *trick) {
     say("ready");
     while (hear()) {
         if (is(trick, "swapcontext")) switch_stacks();
         else if (is(trick, "longjmp")) jump();
+        else if (is(trick, "signal-stack")) use_a_signal_stack();
         else plain();
         say("sum=%lu allocations=%lu", sum, allocations);
     }

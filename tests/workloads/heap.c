@@ -1,10 +1,14 @@
 /* Uses the allocator as each order says, and answers with its own counts so far.
  *
- * -DMALLOCX adds jemalloc's own interface. -DPREFIX=je_ calls an allocator by prefixed names. */
+ * -DMALLOCX adds jemalloc's own interface, and -DMIMALLOC some of mimalloc's.
+ * -DPREFIX=je_ calls an allocator by prefixed names. */
 #include "prefix.h"
 
 #include <malloc.h>
 #include <stdatomic.h>
+#ifdef MIMALLOC
+#include <mimalloc.h>
+#endif
 
 #define THREADS 4
 #define ROUNDS 500
@@ -44,6 +48,11 @@ static void use_every_function(long size) {
     free(going(made(strdup(keep("seven b")), 8), 8));
     free(going(made(reallocarray(keep(NULL), 5, size), 5 * size), 5 * size));
 #endif
+#ifdef MIMALLOC
+    free(going(made(mi_strdup("seven b"), 8), 8));
+    free(going(made(mi_strndup("seven b", 4), 5), 5));
+    made(mi_strndup("seven b", 99), 8);
+#endif
 #ifdef MALLOCX
     dallocx(going(made(mallocx(size, 0), size), size), 0);
     block = made(mallocx(size, 0), size);
@@ -68,6 +77,12 @@ static void *work(void *index) {
         pthread_barrier_wait(&barrier);
     }
     return NULL;
+}
+
+/* It ends with blocks in the allocator's cache for it. */
+static void *work_briefly(void *unused) {
+    for (long size = 1; size < 1000; size += 16) free(going(made(malloc(size), size), size));
+    return unused;
 }
 
 static void fail_to_grow(void *block) {
@@ -113,6 +128,9 @@ int main(void) {
             pthread_barrier_wait(&barrier);
         } else if (sscanf(order, "retain %ld of %ld", &count, &size) == 2) {
             retain_blocks(count, size);
+        } else if (is(order, "pass-a-thread")) {
+            CHECK(pthread_create(&thread, NULL, work_briefly, NULL) == 0);
+            pthread_join(thread, NULL);
         } else if (is(order, "fail-to-grow")) {
             fail_to_grow(retained);
         } else {

@@ -26,6 +26,7 @@ const PACKAGES: &[&str] = &[
     "puma",                 // a healthy application
     "python3",              // scripts
     "python3-pip",          // releases with real leaks
+    "python3-six",          // one of those needs it
     "redis-server",         // a real server, with redis-benchmark
     "ruby",                 // scripts
     "starman",              // a healthy application

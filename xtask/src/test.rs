@@ -51,7 +51,7 @@ pub const PACKAGES: &[&str] = &[
     "valgrind",                // the truth about unreachable blocks
 ];
 
-/// From conda-forge, for `--full`: an interpreter, and what else its folder needs.
+/// From conda-forge, for `--full`: an interpreter or a server, and what else its folder needs.
 const INTERPRETERS: &[&[&str]] = &[
     &["perl=5.32"],
     &["perl=5.44"],
@@ -64,9 +64,11 @@ const INTERPRETERS: &[&[&str]] = &[
     &["python=3.14.0"],
     &["python=3.14"],
     &["python=3.15"],
+    &["redis-server=8.8"],
     &["ruby=3.2"],
     &["ruby=3.3"],
     &["ruby=3.4"],
+    &["ruby=4.0"],
 ];
 
 /// Most tests spend their time waiting for a window to pass.

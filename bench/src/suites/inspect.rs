@@ -85,7 +85,7 @@ fn measure(case: &str, megabytes: u32, runs: usize) -> Figures {
     }
 }
 
-fn command(case: &str, megabytes: u32) -> Command {
+pub fn command(case: &str, megabytes: u32) -> Command {
     let folder = root().join("bench/workloads");
     let mut command = match Language::ALL.into_iter().find(|language| language.name() == case) {
         Some(language) => language

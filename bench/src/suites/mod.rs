@@ -1,7 +1,9 @@
 //! The benchmarks. To add one, write its file and list it here.
 
 mod bursts;
+mod census;
 mod corpus;
+mod fragile;
 mod healthy;
 mod heap;
 mod inspect;
@@ -13,6 +15,8 @@ mod sampling;
 mod scale;
 mod scripts;
 mod servers;
+mod small_objects;
+mod soak;
 mod syscalls;
 
 use crate::options::Options;
@@ -40,9 +44,21 @@ pub const ALL: &[Suite] = &[
         about: "verdicts in Python, Ruby and Perl",
         run: corpus::run_scripts,
     },
+    Suite {
+        name: "small-objects",
+        about: "verdicts beside churn of the same class",
+        run: small_objects::run,
+    },
     Suite { name: "real-leaks", about: "verdicts on released packages", run: real_leaks::run },
     Suite { name: "healthy", about: "verdicts on healthy servers", run: healthy::run },
     Suite { name: "bursts", about: "verdicts and time lost in a busy program", run: bursts::run },
     Suite { name: "inspect", about: "reading a large heap", run: inspect::run },
+    Suite { name: "census", about: "what the daemon takes to read one", run: census::run },
+    Suite {
+        name: "fragile",
+        about: "odd control flow under probes that come and go",
+        run: fragile::run,
+    },
+    Suite { name: "soak", about: "the daemon over hours of churn", run: soak::run },
     Suite { name: "report", about: "reading a day's recording", run: report::run },
 ];

@@ -17,7 +17,7 @@ const SETTINGS: [&str; 5] = [
 ];
 
 pub fn run(options: &Options, _: &mut Targets) {
-    let pairs = Loop { operation: "malloc", threads: 1, bystander: false };
+    let pairs = Loop { operation: "malloc", threads: 1, bystander: false, others: 0 };
     pairs.compare("cost", options.rounds, &SETTINGS.map(Tracer::Memtide));
 
     let runs = options.runs.unwrap_or(25);

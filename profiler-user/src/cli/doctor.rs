@@ -12,7 +12,7 @@ use crate::daemon::preflight;
 use crate::host::{cgroup, process};
 use crate::model::failure::Failure;
 use crate::model::ids::Pid;
-use crate::model::plan::Prices;
+use crate::model::plan::{Prices, ReturnProbes};
 use crate::model::settings::UprobeKind;
 use crate::runtime::interpreter::Unfit;
 use crate::stack::{AddressSpace, Module, Modules, Script};
@@ -88,7 +88,7 @@ fn probes() -> Result<Findings> {
                 "a hit costs {emulated:.1?} placed, {stepped:.1?} single-stepped, {on_return:.1?} on return"
             );
             match uprobes.kind() {
-                _ if !process::return_probes_are_safe(Pid(std::process::id())) => limited(
+                _ if kernel.return_probes() == ReturnProbes::TripSeccomp => limited(
                     format!(
                         "return probes could kill a target under seccomp, so slower probes stand in; {cost}"
                     ),
@@ -187,6 +187,12 @@ fn examine(pid: Pid) -> Findings {
             limited(space.why_no_allocator(), "mapping and fault sites remain"),
         ));
     }
+    findings.extend(space.why_unsafe_to_probe().map(|cause| {
+        (
+            "allocator",
+            limited(format!("it is left alone: {cause}"), "mapping and fault sites remain"),
+        )
+    }));
     let interpreter = Script::open(&space, thread).map(|opened| match opened {
         Ok(script) => Finding::Works(format!("its {:?} frames can be read", script.language())),
         Err((language, Unfit::NotStarted)) => {

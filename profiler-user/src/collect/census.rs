@@ -24,6 +24,7 @@ pub const MAX_HEAP_BYTES: u64 = 4 << 30;
 const TIME_LIMIT: Duration = Duration::from_mins(10);
 /// A container's table of this size is looked for at any age, since each enlargement renews it.
 const TABLE_BYTES: u64 = 128 << 10;
+const CENSUSES_PER_VERDICT: u32 = 4;
 const MAX_SITES: usize = 64;
 const MAX_BLOCKS_EACH: usize = 100;
 
@@ -49,6 +50,7 @@ pub struct CensusState {
     pub wished_at: Option<Moment>,
     /// After one has failed, no more are tried.
     pub is_refused: bool,
+    taken: u32,
     key: RandomState,
 }
 
@@ -86,6 +88,13 @@ impl Censuses {
 }
 
 impl CensusState {
+    /// The lowest goes first. One worker gets all that a verdict needs before the next begins, since
+    /// they most likely have the same leak.
+    pub fn turn(&self) -> Option<(u32, Moment)> {
+        let to_come = CENSUSES_PER_VERDICT.checked_sub(self.taken).filter(|&it| it > 0);
+        Some((to_come.unwrap_or(CENSUSES_PER_VERDICT), self.wished_at?))
+    }
+
     /// Young blocks are left out, since most of them are only a request's.
     pub fn request(
         &mut self,
@@ -95,7 +104,7 @@ impl CensusState {
         objects: Vec<Address>,
         window: Duration,
     ) -> Request {
-        self.wished_at = None;
+        (self.wished_at, self.taken) = (None, self.taken + 1);
         let (now, mut sites) = (Moment::now(), BTreeMap::new());
         let old_age = window.mul_f64(OLD_AGE_WINDOWS);
         for block in blocks.iter().filter(|it| now - it.born >= old_age || it.size >= TABLE_BYTES) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::host::process;
 use crate::model::ids::Moment;
 use crate::model::observation::Burst;
-use crate::model::plan::{HeapRequest, Order, ProbedFile};
+use crate::model::plan::{HeapRequest, Order, ProbedFile, ReturnProbes};
 use crate::stack::{AddressSpace, Module};
 
 #[derive(Default)]
@@ -39,6 +39,8 @@ pub struct HeapProbes {
     pub has_every_block: bool,
     /// Set when this program has been found unfit for probes, and the user has been told.
     pub is_refused: bool,
+    /// Whether that is only for want of an allocator, which it may yet load.
+    pub lacks_allocator: bool,
     /// Whether they are also where Ruby makes objects.
     pub counts_objects: bool,
     phase: Phase,
@@ -53,6 +55,7 @@ pub struct Places<'a> {
     pub space: &'a AddressSpace,
     /// Probe each function at its first byte, as an experiment.
     pub first_byte: bool,
+    pub return_probes: ReturnProbes,
 }
 
 impl HeapProbes {
@@ -95,6 +98,7 @@ impl HeapProbes {
     pub fn begin_image(&mut self, now: Moment) {
         self.has_every_block = self.unbroken_since().is_some();
         (self.tracked_since, self.is_refused) = (self.has_every_block.then_some(now), false);
+        self.lacks_allocator = false;
     }
 
     /// The order that puts probes in all these places, unless they are there or cannot be yet.
@@ -104,7 +108,7 @@ impl HeapProbes {
         request: HeapRequest,
         places: Places<'_>,
     ) -> Option<Order> {
-        let Places { mut modules, space, first_byte } = places;
+        let Places { mut modules, space, first_byte, return_probes } = places;
         let known = match &self.phase {
             Phase::Off => &[][..],
             Phase::Ordered(ordered) if !ordered.is_ending => &ordered.modules,
@@ -115,7 +119,8 @@ impl HeapProbes {
         modules.dedup_by_key(|module| module.serial);
         let mut files = Vec::new();
         for module in &modules {
-            let return_probes = process::return_probes_are_safe(request.subject.thread);
+            let return_probes =
+                return_probes.are_safe(|| process::has_shadow_stack(request.subject.thread));
             if let Some(placements) = module.placements(return_probes, first_byte) {
                 let breakpoint =
                     placements.first().and_then(|it| space.address_of(module, it.offset));

@@ -17,6 +17,8 @@ const ENTRIES_PER_SECOND: f64 = 4e6;
 const ENTRY_LIMITS: (u64, u64) = (1 << 19, 1 << 24);
 /// What the syscall for one mapping costs, in entries.
 const ENTRIES_PER_CALL: u64 = 128;
+/// They take about 300 bytes each.
+const MAX_MAPPINGS: usize = 32_768;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Origin {
@@ -29,6 +31,8 @@ struct Origin {
 
 #[derive(Default)]
 pub struct Mappings {
+    /// Those that there was no room for. With any, the rest are no evidence.
+    pub dropped: u64,
     ranges: RangeMap<u64, Origin>,
     used: HashMap<Range<u64>, u64>,
     made: u64,
@@ -46,6 +50,7 @@ impl Mappings {
     pub fn unmap(&mut self, range: Range<u64>) {
         if !range.is_empty() {
             self.ranges.remove(range);
+            self.make_room();
         }
     }
 
@@ -65,6 +70,19 @@ impl Mappings {
             self.made += 1;
             self.used.remove(&range);
             self.ranges.insert(range, Origin { site, anonymous, serial: self.made });
+            self.make_room();
+        }
+    }
+
+    /// Merges neighbours from one site, as the kernel does. If that is not enough, forgets all.
+    fn make_room(&mut self) {
+        if self.ranges.len() <= MAX_MAPPINGS {
+            return;
+        }
+        let all = std::mem::take(&mut self.ranges).into_iter();
+        self.ranges = all.map(|(range, origin)| (range, Origin { serial: 0, ..origin })).collect();
+        if self.ranges.len() > MAX_MAPPINGS / 2 {
+            self.dropped += std::mem::take(&mut self.ranges).len() as u64;
         }
     }
 
@@ -138,6 +156,21 @@ mod tests {
         assert_eq!(holdings[&a], Holding::new(2.0, 80.0, 40.0));
         assert_eq!(holdings[&b], Holding::new(1.0, 30.0, 15.0));
         assert_eq!(holdings[&c], Holding::new(1.0, 50.0, 25.0));
+    }
+
+    #[test]
+    fn too_many_mappings_are_merged_if_they_touch_and_else_dropped_and_counted() {
+        let count = 3 * MAX_MAPPINGS as u64;
+        let [mut touching, mut apart] = [10, 20].map(|step| {
+            let mut mappings = Mappings::default();
+            (0..count).for_each(|at| mappings.map(at * step..at * step + 10, Some(SiteId(1))));
+            assert!(mappings.ranges.len() <= MAX_MAPPINGS);
+            mappings
+        });
+        let size =
+            |mappings: &mut Mappings| holdings(read(mappings, 1))[&Some(SiteId(1))].size as u64;
+        assert_eq!((size(&mut touching), touching.dropped), (10 * count, 0));
+        assert_eq!(size(&mut apart) / 10 + apart.dropped, count);
     }
 
     #[test]

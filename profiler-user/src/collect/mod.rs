@@ -3,6 +3,7 @@
 //! In each *round* it reads every process. Reads that can be slow run on other threads, and each
 //! process is ready as soon as its own are done.
 
+mod adjust;
 mod blocks;
 mod census;
 mod command;
@@ -84,6 +85,8 @@ pub struct Collector {
     /// What the probes have counted since each process's last report.
     activities: HashMap<ProcessId, Activity>,
     drained_at: Moment,
+    /// For how long syscalls had gone unseen by then.
+    missed: Duration,
     /// Whether the kernel's map of blocks may hold any.
     has_blocks: bool,
     next_adjustment: Option<Moment>,
@@ -120,6 +123,7 @@ impl Collector {
             modules: Modules::default(),
             activities: HashMap::new(),
             drained_at: Moment::now(),
+            missed: Duration::ZERO,
             has_blocks: false,
             next_adjustment: None,
         })
@@ -138,7 +142,8 @@ impl Collector {
         for followed in self.roster.live.values_mut() {
             followed.stage = Stage::Held;
             if followed.member.policy.heap == HeapMode::On {
-                followed.adjust_sampler(
+                adjust::sampler(
+                    followed,
                     Moment::now(),
                     true,
                     &self.settings,
@@ -262,7 +267,7 @@ impl Collector {
             for id in ended {
                 if let Some(followed) = self.roster.live.get_mut(&id) {
                     let unfreed = blocks.remove(&id).unwrap_or_default();
-                    followed.check_survivors(&unfreed, &self.kernel, &self.jobs);
+                    adjust::check_survivors(followed, &unfreed, &self.kernel, &self.jobs);
                 }
             }
         }
@@ -271,7 +276,7 @@ impl Collector {
         let now = Moment::now();
         let mut watched = self.roster.live.values().filter(|it| it.objects.is_watching()).count();
         let wakes = self.roster.live.values_mut().flat_map(|followed| {
-            let wake = followed.adjust_probes(now, settings, *has_links, kernel, modules, out);
+            let wake = adjust::probes(followed, now, settings, *has_links, kernel, modules, out);
             let was_watching = followed.objects.is_watching();
             let tick =
                 objects::move_watchpoints(followed, watched < MAX_WATCHED_PROCESSES, kernel, out);
@@ -279,16 +284,14 @@ impl Collector {
             [wake, tick, followed.heap.has_ended_burst().then_some(now)]
         });
         self.next_adjustment = wakes.flatten().chain(census_wake).min();
+        kernel.hook_status.set_needed(self.roster.live.values().any(Followed::needs_syscall_hook));
         Ok(())
     }
 
-    /// Begins the census that has waited longest. Returns when to look again, if one has to wait.
+    /// Begins the census whose turn it is. Returns when to look again, if one has to wait.
     fn begin_census(&mut self) -> Result<Option<Moment>> {
-        let wished = self
-            .roster
-            .live
-            .iter()
-            .filter_map(|(&id, it)| Some((it.objects.census.wished_at?, id)));
+        let wished =
+            self.roster.live.iter().filter_map(|(&id, it)| Some((it.objects.census.turn()?, id)));
         let Some((_, id)) = wished.min() else { return Ok(None) };
         if self.censuses.is_free() {
             let blocks = self.scan_blocks()?.remove(&id).unwrap_or_default();
@@ -323,10 +326,11 @@ impl Collector {
     fn drain(&mut self) -> Result<()> {
         let ended: Vec<ProcessId> = self.roster.ended.keys().copied().collect();
         self.kernel.drain_into(&mut self.activities)?;
-        self.drained_at = Moment::now();
+        let since = std::mem::replace(&mut self.drained_at, Moment::now());
         // Whatever counted has announced itself by now. What has not, lost that record.
         self.take_records();
         self.activities.retain(|&id, _| self.roster.get_mut(id).is_some());
+        self.note_unhooked(self.drained_at - since);
         for (id, followed) in
             self.roster.live.iter_mut().filter(|(_, it)| it.heap.tracked_since.is_some())
         {
@@ -346,6 +350,17 @@ impl Collector {
             }
         }
         Ok(())
+    }
+
+    fn note_unhooked(&mut self, elapsed: Duration) {
+        let total = self.kernel.hook_status.missed(self.drained_at);
+        let missed = total.saturating_sub(std::mem::replace(&mut self.missed, total));
+        if self.settings.may_slice_syscalls() {
+            for &id in self.roster.live.keys().chain(self.roster.ended.keys()) {
+                let unhooked = &mut self.activities.entry(id).or_default().unhooked;
+                (unhooked.missed, unhooked.of) = (unhooked.missed + missed, unhooked.of + elapsed);
+            }
+        }
     }
 
     /// The processes whose last report is due. It waits for their names until `deadline`, if there

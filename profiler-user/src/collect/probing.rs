@@ -11,13 +11,15 @@ use super::sampler::Sampler;
 use crate::host::process;
 use crate::model::frame::Language;
 use crate::model::ids::Moment;
-use crate::model::plan::HeapRequest;
+use crate::model::plan::{HeapRequest, ReturnProbes};
 use crate::model::settings::{DEFAULT_SAMPLE_BYTES, HeapMode, Policy, Settings};
 use crate::model::wish::Tier;
 use crate::stack::{AddressSpace, Module};
 
-/// A loader has mapped the C library by then, so a program without an allocator has none.
-const LOADING_TIME: Duration = Duration::from_millis(500);
+/// `exec` has mapped a static program by then, so one without an allocator has none.
+const STARTING_TIME: Duration = Duration::from_millis(500);
+/// A cold disk or a throttled cgroup can hold up a loader for long.
+const LOADING_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Terms {
@@ -47,6 +49,7 @@ pub fn places<'a>(
     sampler: &'a Sampler,
     is_held: bool,
     object_marks: Option<Rc<Module>>,
+    return_probes: ReturnProbes,
     settings: &Settings,
 ) -> Option<Places<'a>> {
     let (space, first_byte) = (sampler.space(), settings.experiment.first_byte);
@@ -56,6 +59,7 @@ pub fn places<'a>(
         modules: allocators.into_iter().chain(object_marks).collect(),
         space,
         first_byte,
+        return_probes,
     })
 }
 
@@ -67,6 +71,12 @@ pub fn attach(
     places: Places<'_>,
     out: &mut Outbox,
 ) {
+    if let Some(cause) = places.space.why_unsafe_to_probe() {
+        heap.is_refused = true;
+        let message = format!("its heap is not probed: {cause}. Mapping and fault sites remain");
+        member.notice("probe_failed", message, out);
+        return member.order(heap.release(), out);
+    }
     if heap.is_on_budget().is_some_and(|is_on_budget| is_on_budget != budget_percent.is_some()) {
         return member.order(heap.detach(), out);
     }
@@ -78,6 +88,7 @@ pub fn attach(
         sample_bytes,
         budget_percent,
         bytes_per_sec,
+        window: member.window,
         files: Vec::new(),
     };
     member.order(heap.attach(now, request, places), out);
@@ -91,11 +102,12 @@ pub fn await_allocator(
     space: &AddressSpace,
     out: &mut Outbox,
 ) -> Option<Moment> {
-    let loaded_at = member.image_began + LOADING_TIME;
+    let loaded_at =
+        member.image_began + if space.is_dynamic() { LOADING_TIME } else { STARTING_TIME };
     if now >= loaded_at {
         refuse_for_want_of_allocator(member, heap, space, out);
     }
-    Some(loaded_at.max(now))
+    Some(loaded_at.clamp(now, now + STARTING_TIME))
 }
 
 pub fn refuse_for_want_of_allocator(
@@ -104,7 +116,7 @@ pub fn refuse_for_want_of_allocator(
     space: &AddressSpace,
     out: &mut Outbox,
 ) {
-    heap.is_refused = true;
+    (heap.is_refused, heap.lacks_allocator) = (true, true);
     if space.modules().next().is_some() {
         let cause = space.why_no_allocator();
         let message = format!("its heap cannot be probed: {cause}. Mapping and fault sites remain");

@@ -1,5 +1,6 @@
 //! All that is collected on one process, from its records and from readings of it.
 
+use super::adjust;
 use super::heap::HeapProbes;
 use super::interpreter::InterpreterReader;
 use super::jobs::{Job, Jobs};
@@ -41,11 +42,12 @@ pub struct Followed {
     pub memory_log: MemoryLog,
     pub call_log: CallLog,
     /// The evidence that the detector wishes for.
-    tier: Tier,
+    pub tier: Tier,
+    wishes_for_mappings: bool,
     /// When each slow reading that is under way began: of its sharing, and of its pages.
     reading_since: [Option<Moment>; 2],
     /// Whether the kernel's maps may hold a plan for it.
-    has_plans: bool,
+    pub has_plans: bool,
 }
 
 pub enum Stage {
@@ -75,6 +77,7 @@ impl Followed {
             memory_log: MemoryLog::new(member.image_began, usage),
             call_log: CallLog::new(member.image_began),
             tier: Tier::Sizes,
+            wishes_for_mappings: false,
             reading_since: [None; 2],
             has_plans: false,
             member,
@@ -122,6 +125,7 @@ impl Followed {
             (Wish::Evidence(tier), _) => self.tier = tier,
             (Wish::Unwatch(blocks), Some(sampler)) => sampler.memory.survivors.unwatch(&blocks),
             (Wish::Unwatch(_), None) => {}
+            (Wish::Mappings(is_wished), _) => self.wishes_for_mappings = is_wished,
             (Wish::Census, _) => self.objects.census.wished_at = Some(Moment::now()),
             (Wish::Watch(pile), _) => self.objects.wish_for_watch(pile),
         }
@@ -135,6 +139,7 @@ impl Followed {
             self.stage = Stage::Running;
         }
         (self.tier, self.vitals, self.interpreter, self.objects) = Default::default();
+        self.wishes_for_mappings = false;
         self.heap.begin_image(now);
         self.sampler.iter_mut().for_each(|sampler| sampler.begin_image(now));
         self.requests.iter_mut().for_each(|requests| requests.traffic.abandon(now));
@@ -235,125 +240,7 @@ impl Followed {
         traffic
     }
 
-    /// `None` if it should have no heap probes.
-    fn wanted_probes(&self) -> Option<probing::Terms> {
-        probing::terms(&self.member.policy, self.tier)
-            .filter(|_| !self.heap.is_refused && !self.member.is_excluded())
-    }
-
-    /// Brings its probes in line with what is wanted. Returns when to look again.
-    pub fn adjust_probes(
-        &mut self,
-        now: Moment,
-        settings: &Settings,
-        has_links: bool,
-        kernel: &mut Kernel,
-        modules: &mut Modules,
-        out: &mut Outbox,
-    ) -> Option<Moment> {
-        let wants_memory = self.member.policy.heap == HeapMode::On || self.tier != Tier::Sizes;
-        let wants_stacks = (wants_memory || settings.profile.is_on()) && !self.member.is_excluded();
-        let wants_memory = wants_memory && wants_stacks;
-        match self.stage {
-            Stage::Newborn { until } if now < until => return wants_stacks.then_some(until),
-            _ if !wants_stacks && self.sampler.is_none() && !self.heap.has_blocks() => return None,
-            _ => {}
-        }
-        let terms = self.wanted_probes();
-        if terms.is_none() {
-            self.member.order(self.heap.release(), out);
-            if self.heap.is_off() {
-                self.forget_heap();
-            }
-        }
-        self.adjust_sampler(now, wants_memory, settings, kernel, out);
-        let sampler = self.sampler.as_mut().filter(|_| !matches!(self.stage, Stage::Held));
-        let mut retry = None;
-        if let Some(sampler) = sampler {
-            sampler.refresh_space(self.member.thread, modules);
-            retry = open_interpreter(
-                &self.member,
-                &mut self.interpreter,
-                sampler.space(),
-                now,
-                settings,
-                kernel,
-                out,
-            );
-        }
-
-        let Some((terms, sampler)) = terms.zip(self.sampler.as_ref()) else { return retry };
-        let (member, heap) = (&mut self.member, &mut self.heap);
-        let marks = (settings.ruby_objects)
-            .then(|| probing::object_marks(member, heap, &mut self.interpreter, has_links, out));
-        let places =
-            probing::places(sampler, matches!(self.stage, Stage::Held), marks.flatten(), settings);
-        let loading = match places {
-            Some(places) => {
-                probing::attach(now, member, heap, terms, places, out);
-                None
-            }
-            None if matches!(self.stage, Stage::Held) => None,
-            None => probing::await_allocator(now, member, heap, sampler.space(), out),
-        };
-        retry.into_iter().chain(loading).min()
-    }
-
-    /// Starts or stops sampling its stacks, and among them those of its mappings and faults.
-    pub fn adjust_sampler(
-        &mut self,
-        now: Moment,
-        wants_memory: bool,
-        settings: &Settings,
-        kernel: &mut Kernel,
-        out: &mut Outbox,
-    ) {
-        let (id, mut outcome) = (self.member.id, Ok(()));
-        if self.sampler.is_none() && settings.profile.is_on() {
-            outcome = kernel.profile(id);
-        }
-        let sampler = self.sampler.get_or_insert_default();
-        if sampler.memory.since.is_some() != wants_memory {
-            sampler.sample_memory(wants_memory.then_some(now));
-            if wants_memory {
-                outcome = outcome.and(kernel.start_sampling(id));
-            } else {
-                kernel.stop_sampling(id);
-                self.objects.rest();
-            }
-        }
-        if let Err(error) = outcome {
-            let message = format!("{error:#}, so some of its stacks are not sampled");
-            self.member.notice("probe_failed", message, out);
-        }
-        self.sampler.take_if(|_| !wants_memory && !settings.profile.is_on());
-        self.has_plans = true;
-    }
-
-    fn forget_heap(&mut self) {
-        if self.heap.tracked_since.take().is_some() {
-            self.sampler.iter_mut().for_each(|sampler| sampler.forget_heap());
-        }
-    }
-
-    /// Keeps the blocks that later bursts should look out for. Any other may now be freed unseen.
-    pub fn check_survivors(&mut self, unfreed: &[Block], kernel: &Kernel, jobs: &Jobs) {
-        let Some(burst) = self.heap.begin_check() else { return };
-        let goes_on = self.wanted_probes().is_some_and(|terms| terms.budget_percent.is_some());
-        let check =
-            self.sampler.as_mut().filter(|_| goes_on).map(|it| it.begin_check(burst, unfreed));
-        let kept = check.as_ref().map(|check| check.blocks()).unwrap_or_default();
-        unfreed.iter().filter(|block| !kept.contains(block)).for_each(|it| kernel.forget_block(it));
-        match check {
-            Some(check) => self.submit(Job::Survivors(check), jobs),
-            None => {
-                self.heap.end_check();
-                self.forget_heap();
-            }
-        }
-    }
-
-    fn submit(&self, job: Job, jobs: &Jobs) {
+    pub fn submit(&self, job: Job, jobs: &Jobs) {
         let Member { id, image, thread, .. } = self.member;
         jobs.submit(move || (id, image, job.run(thread)));
     }
@@ -380,9 +267,24 @@ impl Followed {
         }
     }
 
+    /// Whether the hook on syscalls must stay on for its sake, since that alone sees its mappings.
+    pub fn needs_syscall_hook(&self) -> bool {
+        self.is_sampled() && (self.wishes_for_mappings || self.member.policy.heap == HeapMode::On)
+    }
+
+    /// Its mappings and connections that have found no room since the last call.
+    pub fn take_overflows(&mut self) -> u64 {
+        let mappings = self.sampler.as_mut().map(|it| std::mem::take(&mut it.dropped_mappings));
+        let connections = self.requests.as_mut().map(|it| std::mem::take(&mut it.traffic.dropped));
+        mappings.unwrap_or(0) + connections.unwrap_or(0)
+    }
+
     pub fn read_losses(&mut self, kernel: &Kernel, out: &mut Outbox) {
         if let Some(sampler) = self.sampler.as_mut().filter(|it| it.memory.since.is_some()) {
-            let gaps = sampler.take_losses(kernel.own_losses(self.member.id));
+            let gaps = sampler.take_losses(
+                kernel.own_losses(self.member.id),
+                kernel.hook_status.unbroken_since(),
+            );
             self.observe(gaps.into_iter().map(Observation::Gap), out);
         }
     }
@@ -392,7 +294,12 @@ impl Followed {
         let mut calls = self.memory_log.heap_calls;
         calls += unreported;
         self.observe(
-            [Observation::HeapCalls { at, allocations: calls.mallocs, frees: calls.frees }],
+            [Observation::HeapCalls {
+                at,
+                allocations: calls.mallocs,
+                frees: calls.frees,
+                bytes: Some(calls.malloc_bytes),
+            }],
             out,
         );
     }
@@ -415,7 +322,15 @@ impl Followed {
             && let Some(space) =
                 self.interpreter.survey(member.thread, now - member.image_began, modules)
         {
-            open_interpreter(member, &mut self.interpreter, &space, now, settings, kernel, out);
+            adjust::open_interpreter(
+                member,
+                &mut self.interpreter,
+                &space,
+                now,
+                settings,
+                kernel,
+                out,
+            );
             self.has_plans = true;
         }
         if let Some(reading) = self.interpreter.read_collections(now) {
@@ -541,10 +456,9 @@ impl Followed {
 
     /// Probes that were placed for a command can turn out to be in files that it never loads.
     pub fn has_heap_figures(&self, unreported: HeapCalls) -> bool {
-        let has_allocator = |it: &Sampler| it.space().modules().any(|it| it.allocator().is_some());
         self.heap.tracked_since.is_some()
             && (self.memory_log.heap_calls.mallocs + unreported.mallocs > 0
-                || self.sampler.as_deref().is_some_and(has_allocator))
+                || self.sampler.as_deref().is_some_and(|it| it.space().has_allocator()))
     }
 
     /// Call it before its last report.
@@ -554,8 +468,8 @@ impl Followed {
             && !self.heap.is_refused
             && !self.has_heap_figures(unreported);
         // With a loader, it may have ended before memtide saw all that it loaded.
-        let is_static = |it: &&AddressSpace| it.modules().all(|it| it.layout.interpreter.is_none());
-        if let Some(space) = self.sampler.as_ref().map(|it| it.space()).filter(is_static)
+        if let Some(space) =
+            self.sampler.as_ref().map(|it| it.space()).filter(|it| !it.is_dynamic())
             && probed_in_vain
         {
             probing::refuse_for_want_of_allocator(&self.member, &mut self.heap, space, out);
@@ -564,21 +478,4 @@ impl Followed {
             kernel.forget(self.member.id);
         }
     }
-}
-
-/// Returns when to try again.
-fn open_interpreter(
-    member: &Member,
-    interpreter: &mut InterpreterReader,
-    space: &AddressSpace,
-    now: Moment,
-    settings: &Settings,
-    kernel: &Kernel,
-    out: &mut Outbox,
-) -> Option<Moment> {
-    if settings.experiment.native_frames {
-        return None;
-    }
-    let opened = interpreter.open(now, (member.id, member.image, member.thread), space, kernel);
-    opened.map_err(|message| member.notice("unknown_interpreter", message, out)).ok()?
 }

@@ -31,6 +31,10 @@ pub struct Sampler {
     pub catalog: Catalog,
     /// The files that a command is about to load. It may end before they could be opened.
     pub preopened: Vec<Rc<Module>>,
+    /// Those that were forgotten for want of room, until they are reported.
+    pub dropped_mappings: u64,
+    /// Since when the hook on syscalls has been on. Without it, no mapping is followed.
+    hooked_since: Option<Moment>,
     space: AddressSpace,
     space_is_current: bool,
     losses: OwnLosses,
@@ -61,11 +65,19 @@ pub struct MemorySamples {
     valid_from: Moment,
 }
 
+/// The code that wrote to a watched word.
+#[derive(Clone, Copy)]
+pub struct Writer {
+    pub site: SiteId,
+    /// Whether it is native code that the script has called, and not the interpreter's own.
+    pub is_extension: bool,
+}
+
 impl Sampler {
     /// Starts or stops the sampling of memory, and forgets what was known of it.
-    pub fn sample_memory(&mut self, since: Option<Moment>) {
+    pub fn sample_memory(&mut self, since: Option<Moment>, hooked_since: Option<Moment>) {
         self.restart(since);
-        self.losses = OwnLosses::default();
+        (self.losses, self.hooked_since) = (OwnLosses::default(), hooked_since);
     }
 
     fn restart(&mut self, since: Option<Moment>) {
@@ -77,7 +89,7 @@ impl Sampler {
     pub fn begin_image(&mut self, now: Moment) {
         self.restart(self.memory.since.map(|_| now));
         (self.space, self.memory.has_every_mapping) =
-            (AddressSpace::default(), self.memory.since.is_some());
+            (AddressSpace::default(), self.memory.since.and(self.hooked_since).is_some());
     }
 
     pub fn forget_heap(&mut self) {
@@ -86,10 +98,13 @@ impl Sampler {
     }
 
     /// Returns the gaps that are news.
-    pub fn take_losses(&mut self, losses: OwnLosses) -> Vec<Gap> {
+    pub fn take_losses(&mut self, losses: OwnLosses, hooked_since: Option<Moment>) -> Vec<Gap> {
         let before = std::mem::replace(&mut self.losses, losses);
-        let (lost_records, lost_samples) =
-            (losses.records > before.records, losses.samples > before.samples);
+        let was_unhooked = std::mem::replace(&mut self.hooked_since, hooked_since) != hooked_since;
+        self.dropped_mappings += self.memory.mappings.dropped;
+        let lost_records =
+            losses.records > before.records || was_unhooked || self.memory.mappings.dropped > 0;
+        let lost_samples = losses.samples > before.samples;
         if lost_records {
             // A lost `munmap` would leave a mapping that looks leaked, so start again from none.
             (self.memory.mappings, self.memory.valid_from) = (Mappings::default(), Moment::now());
@@ -151,12 +166,15 @@ impl Sampler {
         &mut self,
         copy: &StackCopy,
         script: Option<&mut Script>,
-    ) -> Option<SiteId> {
+    ) -> Option<Writer> {
         let of = Sampled::Written { watchpoint: WatchpointId(0), value: 0 };
         let site = self.site_of(&of, copy, Moment::now(), script)?;
         self.memory.writers.insert(site);
         self.memory.holders.entry(site).or_default();
-        Some(site)
+        Some(Writer {
+            site,
+            is_extension: self.catalog.stack(site)?.frames.first()?.language.is_none(),
+        })
     }
 
     /// The site of a block, unless it is a pool, which belongs to no line.
@@ -178,6 +196,7 @@ impl Sampler {
                 let (count, size) = ((bytes / PAGE_BYTES) as f64, bytes as f64);
                 *self.memory.faults.entry(site).or_default() += Holding::new(count, size, size);
             }
+            _ if self.hooked_since.is_none_or(|since| time < since) => {}
             Sampled::Mapped { range, backing: Backing::Anonymous } => {
                 self.memory.mappings.map(range, site)
             }
@@ -228,7 +247,7 @@ impl Sampler {
     ) -> Option<Reading> {
         let (footprint, memory) = (self.allocator().footprint, &mut self.memory);
         // Only the probes of memory tell of the code that it maps.
-        self.space_is_current &= memory.since.is_some();
+        self.space_is_current &= memory.since.and(self.hooked_since).is_some();
         memory.since?;
         let sources =
             Source::ALL.into_iter().filter(|&it| it != Source::Malloc || blocks.is_some());

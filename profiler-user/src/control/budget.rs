@@ -7,11 +7,18 @@
 use std::time::Duration;
 
 use crate::model::ids::Moment;
+use crate::model::observation::Burst;
 use crate::model::plan::Allowance;
 
 /// What setting and removing breakpoints costs the target, which no probe can count.
 const ATTACH_COST: Duration = Duration::from_millis(2);
 const SHORTEST_SPACING: Duration = Duration::from_millis(50);
+/// A burst that costs this share of its time slows the requests in it by about half.
+const HEAVY_SHARE: f64 = 0.2;
+/// Under 1% of requests then fall in such bursts, so they are hardly seen in the 99th percentile.
+const HEAVY_TIME_SHARE: f64 = 0.008;
+/// What a verdict needs of bursts in each window. A short window gets a larger share for it.
+const BURST_TIME_PER_WINDOW: Duration = Duration::from_millis(1500);
 
 /// Over 15 s this spends half of `percent` at most, rate and one burst together. The rest
 /// is for what the price leaves out: the target's cold caches, and hits while detaching.
@@ -21,6 +28,17 @@ pub fn allowance(percent: f64, detaches_slowly: bool) -> Allowance {
     Allowance {
         stretch: (1.0 / (share * rate)).ceil() as u32,
         burst: Duration::from_secs_f64(share * burst_seconds),
+    }
+}
+
+/// The least pause after a burst, for the sake of the target's latency.
+pub fn rest(burst: &Burst, window: Duration) -> Duration {
+    let length = burst.span.end - burst.span.start;
+    let share = HEAVY_TIME_SHARE.max(BURST_TIME_PER_WINDOW.div_duration_f64(window));
+    if burst.cost >= length.mul_f64(HEAVY_SHARE) {
+        length.div_f64(share).min(window / 8)
+    } else {
+        Duration::ZERO
     }
 }
 
@@ -38,6 +56,18 @@ pub fn spacing(host: Allowance) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn heavy_bursts_take_under_one_percent_of_a_long_window() {
+        let pause = |cost_ms, window_s| {
+            let (span, cost) = (Moment(0)..Moment(80_000_000), Duration::from_millis(cost_ms));
+            rest(&Burst { span, cost, cpu: None, net_blocks: 0 }, Duration::from_secs(window_s))
+        };
+        assert_eq!(
+            [pause(50, 300), pause(50, 15), pause(5, 300)].map(|it| it.as_millis()),
+            [10_000, 800, 0]
+        );
+    }
 
     #[test]
     fn the_rate_and_one_burst_stay_within_half_of_any_budget() {

@@ -5,6 +5,7 @@
 
 mod budget;
 mod scheduler;
+mod slices;
 mod uprobes;
 
 use std::os::fd::OwnedFd;
@@ -15,6 +16,7 @@ use anyhow::Result;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use self::scheduler::{Action, Scheduler};
+use self::slices::Slicer;
 pub use self::uprobes::PricedUprobes;
 use crate::kernel::{self, Attachments, Inbox, Kernel, Progress, Signals};
 use crate::model::ids::{Image, Moment, ProcessId};
@@ -30,12 +32,16 @@ type Loaded = Result<PricedUprobes, String>;
 pub struct Control {
     mailbox: Mailbox,
     uprobes: Arc<LazyUprobes>,
+    _slicer: Option<Slicer>,
 }
 
 enum Message {
     Order(ProcessId, Order),
     Progress(ProcessId, Progress),
     HostBudget(f64),
+    /// The sender is dropped once no heap probe is left.
+    Pause(mpsc::Sender<()>),
+    Resume,
     Stop,
 }
 
@@ -56,7 +62,7 @@ impl Mailbox {
 
 impl Control {
     /// What becomes of each order arrives among the kernel's records.
-    pub fn start(kernel: &Kernel, settings: &Settings) -> Result<Self> {
+    pub fn start(kernel: &mut Kernel, settings: &Settings) -> Result<Self> {
         let (messages, incoming) = mpsc::channel();
         let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let mailbox = Mailbox { messages, bell: bell.clone() };
@@ -76,7 +82,8 @@ impl Control {
         thread::Builder::new()
             .name("memtide-control".into())
             .spawn(move || worker.run(&incoming, &bell))?;
-        Ok(Self { mailbox, uprobes })
+        let slicer = kernel.syscall_hook.take().map(Slicer::start).transpose()?;
+        Ok(Self { mailbox, uprobes, _slicer: slicer })
     }
 
     pub fn order(&self, process: ProcessId, order: Order) {
@@ -85,6 +92,16 @@ impl Control {
 
     pub fn set_host_budget(&self, percent: f64) {
         self.mailbox.post(Message::HostBudget(percent));
+    }
+
+    /// Runs `job` with no heap probe attached. Those that were are told as detached.
+    pub fn without_probes<T>(&self, job: impl FnOnce() -> T) -> T {
+        let (waiter, detached) = mpsc::channel();
+        self.mailbox.post(Message::Pause(waiter));
+        let _ = detached.recv();
+        let outcome = job();
+        self.mailbox.post(Message::Resume);
+        outcome
     }
 
     /// Loads the probes now, if they are not yet. `None` if they cannot be, which each process that
@@ -113,6 +130,7 @@ impl Worker {
         // A target runs over its budget for as long as this thread, or one that it starts, waits
         // for a CPU.
         kernel::make_thread_urgent();
+        let mut waiter = None;
         loop {
             let nap = self.scheduler.next_wake().map(|wake| wake - Moment::now());
             let nap = nap.and_then(|nap| Timespec::try_from(nap).ok());
@@ -131,6 +149,8 @@ impl Worker {
                         self.scheduler.take_progress(Moment::now(), process, progress)
                     }
                     Message::HostBudget(percent) => self.scheduler.host_percent = percent,
+                    Message::Pause(new) => (self.scheduler.is_paused, waiter) = (true, Some(new)),
+                    Message::Resume => self.scheduler.is_paused = false,
                     Message::Stop => return,
                 }
             }
@@ -139,6 +159,7 @@ impl Worker {
             while let Some(action) = self.scheduler.next_action() {
                 self.act(action);
             }
+            waiter.take_if(|_| !self.scheduler.has_attachments());
         }
     }
 

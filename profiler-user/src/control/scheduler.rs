@@ -32,6 +32,8 @@ pub struct Scheduler {
     pub host_percent: f64,
     /// Whether the kernel has multi-uprobe links.
     pub has_links: bool,
+    /// While it is set, all probes are ended and none begins.
+    pub is_paused: bool,
     processes: BTreeMap<ProcessId, Probes>,
     /// When the host's budget next has room for an attachment.
     next_turn: Moment,
@@ -61,6 +63,7 @@ enum State {
 
 struct Attachment {
     terms: HeapTerms,
+    window: Duration,
     began: Moment,
     /// When its first probes were live.
     live: Option<Moment>,
@@ -73,7 +76,15 @@ impl Scheduler {
     pub fn new(host_percent: f64, seed: u64) -> Self {
         let (processes, next_turn, actions) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
-        Self { host_percent, has_links: false, processes, next_turn, actions, random }
+        Self {
+            host_percent,
+            has_links: false,
+            is_paused: false,
+            processes,
+            next_turn,
+            actions,
+            random,
+        }
     }
 
     pub fn next_action(&mut self) -> Option<Action> {
@@ -88,7 +99,11 @@ impl Scheduler {
             State::Queued(..) => Some(self.next_turn),
             State::Attached(attachment) => attachment.deadline(),
         };
-        self.processes.values().filter_map(wake).min()
+        self.processes.values().filter_map(wake).min().filter(|_| !self.is_paused)
+    }
+
+    pub fn has_attachments(&self) -> bool {
+        self.processes.values().any(|probes| matches!(probes.state, State::Attached(_)))
     }
 
     pub fn take_order(&mut self, process: ProcessId, order: Order) {
@@ -133,8 +148,9 @@ impl Scheduler {
             Progress::Detached(detachment) => {
                 let (burst, allowance) = (attachment.burst(detachment), attachment.terms.allowance);
                 let Detachment { stopped, paid_at, .. } = detachment;
+                let rested_at = stopped + budget::rest(&burst, attachment.window);
                 let next_burst = allowance.map_or(stopped, |allowance| {
-                    budget::next_burst(paid_at.max(stopped), allowance, self.random.f64())
+                    budget::next_burst(paid_at.max(rested_at), allowance, self.random.f64())
                 });
                 let probes = self.processes.entry(process).or_default();
                 (probes.state, probes.next_burst) = (State::Idle, next_burst);
@@ -159,6 +175,10 @@ impl Scheduler {
     /// Begins the attachments that are due and have room, and ends those that are overdue.
     /// `host_paid_at` is when all that probes have cost so far is within the host's budget again.
     pub fn advance(&mut self, now: Moment, host_paid_at: Moment) {
+        if self.is_paused {
+            let all: Vec<ProcessId> = self.processes.keys().copied().collect();
+            return all.into_iter().for_each(|process| self.end(process));
+        }
         let mut due = Vec::new();
         for (&process, probes) in &mut self.processes {
             probes.state = match std::mem::take(&mut probes.state) {
@@ -214,7 +234,7 @@ impl Scheduler {
 
     fn begin(
         &mut self,
-        HeapRequest { subject, sample_bytes, budget_percent, files, .. }: HeapRequest,
+        HeapRequest { subject, sample_bytes, budget_percent, window, files, .. }: HeapRequest,
         now: Moment,
     ) {
         // A link takes only a process's main thread.
@@ -224,7 +244,7 @@ impl Scheduler {
         let (process, terms) = (subject.process, HeapTerms { sample_bytes, allowance });
         self.actions.extend([Action::Begin(subject, terms), Action::Extend(process, files)]);
         self.processes.entry(process).or_default().state =
-            State::Attached(Attachment::new(terms, now));
+            State::Attached(Attachment::new(terms, window, now));
     }
 
     fn attachment(&mut self, process: ProcessId) -> Option<&mut Attachment> {
@@ -261,8 +281,8 @@ impl Scheduler {
 }
 
 impl Attachment {
-    fn new(terms: HeapTerms, began: Moment) -> Self {
-        Self { terms, began, live: None, is_ending: false, children: Vec::new() }
+    fn new(terms: HeapTerms, window: Duration, began: Moment) -> Self {
+        Self { terms, window, began, live: None, is_ending: false, children: Vec::new() }
     }
 
     /// When the probes must go, for the sake of a child.
@@ -297,6 +317,7 @@ mod tests {
             sample_bytes: 1,
             budget_percent,
             bytes_per_sec: 1000 * u64::from(process.0),
+            window: Duration::from_secs(20),
             files: Vec::new(),
         };
         scheduler.take_order(process, Order::Attach(request));
@@ -386,6 +407,19 @@ mod tests {
         assert_eq!(steps_with_debt(&mut scheduler, at(5000), at(9000)), ["told 1"]);
         assert_eq!(steps_with_debt(&mut scheduler, at(6000), at(9000)), [""; 0]);
         assert_eq!(steps_with_debt(&mut scheduler, at(9000), at(9000)), ["begin 1"]);
+    }
+
+    #[test]
+    fn a_pause_ends_every_attachment_and_begins_none() {
+        let mut scheduler = Scheduler::new(20.0, 1);
+        attach(&mut scheduler, ONE, None);
+        steps(&mut scheduler, at(0));
+        scheduler.is_paused = true;
+        attach(&mut scheduler, TWO, None);
+        assert_eq!(steps(&mut scheduler, at(10)), ["end 1", "detached 2"]);
+        assert!(scheduler.has_attachments());
+        detached(&mut scheduler, ONE, at(20), at(20));
+        assert!(!scheduler.has_attachments());
     }
 
     #[test]

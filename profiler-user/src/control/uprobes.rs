@@ -30,9 +30,9 @@ impl PricedUprobes {
             bail!("memtide's own code is not mapped from a file");
         };
         let (executable, offsets) = (File::open("/proc/self/exe")?, [first, second, third]);
-        let prices =
-            prices::measure(&uprobes, &executable, offsets, process::return_probes_are_safe(own))
-                .context("cannot attach a uprobe")?;
+        let return_probes = uprobes.return_probes().are_safe(|| process::has_shadow_stack(own));
+        let prices = prices::measure(&uprobes, &executable, offsets, return_probes)
+            .context("cannot attach a uprobe")?;
         tracing::debug!("{:?} uprobes, at {prices:?}", uprobes.kind());
         Ok(Self { uprobes, prices })
     }

@@ -9,10 +9,12 @@ use crate::model::reading::{Losses, Usage};
 
 const LEAST_NOTICE_GAP: Duration = Duration::from_secs(60);
 
-/// What one process's heap probes did in an interval.
+/// What one process has cost in an interval.
 pub struct Charge {
     pub probe_cost_ns: u64,
     pub was_probed: bool,
+    /// Its mappings and connections that found no room.
+    pub overflows: u64,
 }
 
 pub struct Monitor {
@@ -22,6 +24,7 @@ pub struct Monitor {
     losses: Losses,
     probe_cost_ns: u64,
     probed_processes: u64,
+    overflows: u64,
     /// When the user was last told of full maps, and of lost samples.
     told_at: [Option<Moment>; 2],
 }
@@ -35,6 +38,7 @@ impl Monitor {
             losses: Losses::default(),
             probe_cost_ns: 0,
             probed_processes: 0,
+            overflows: 0,
             told_at: [None; 2],
         }
     }
@@ -42,6 +46,7 @@ impl Monitor {
     pub fn charge(&mut self, charge: Charge) {
         self.probe_cost_ns += charge.probe_cost_ns;
         self.probed_processes += u64::from(charge.was_probed);
+        self.overflows += charge.overflows;
     }
 
     /// Takes in the running totals. Returns the code and the message of each notice that is due.
@@ -88,7 +93,8 @@ impl Monitor {
             probe_cost_percent: (cost_percent * 1e3).round() / 1e3,
             probed_processes: std::mem::take(&mut self.probed_processes),
             lost_samples: self.losses.samples().saturating_sub(self.reported_losses.samples()),
-            map_overflows: self.losses.overflows().saturating_sub(self.reported_losses.overflows()),
+            map_overflows: self.losses.overflows().saturating_sub(self.reported_losses.overflows())
+                + std::mem::take(&mut self.overflows),
             ..Health::default()
         };
         (self.reported_at, self.reported_usage, self.reported_losses) = (now, usage, self.losses);

@@ -16,11 +16,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
+use nix::sys::signal::{Signal, raise};
+use tokio::signal::unix::{self as signals, SignalKind};
 
 use self::cgroups::Cgroups;
 pub use self::emitter::Emitter;
 use self::health::Monitor;
 pub use self::inspection::Inspection;
+use self::reports::Report;
 use self::schedule::Schedule;
 use crate::collect::{Collector, Followed, HeldCommand, NAMES_PATIENCE, Outbox};
 use crate::control::Control;
@@ -51,6 +54,7 @@ pub struct Daemon {
     cgroups: Cgroups,
     monitor: Monitor,
     schedule: Schedule,
+    stop_requests: signals::Signal,
     ends_at: Option<Moment>,
     /// The processes that have had their last report in this interval.
     exits: usize,
@@ -64,10 +68,10 @@ impl Daemon {
         let targets =
             Targets::resolve(settings.targets.iter().map(|target| &target.selector), None)?;
         system::raise_file_limit();
-        let kernel = preflight::load_kernel(&settings)?;
+        let mut kernel = preflight::load_kernel(&settings)?;
         let recorder =
             settings.evidence_file.as_deref().map(|it| Recorder::open(it, emitter.origin()));
-        let control = Control::start(&kernel, &settings)?;
+        let control = Control::start(&mut kernel, &settings)?;
         let has_links = settings.ruby_objects && control.uprobes().is_some_and(|it| it.has_links());
         system::trim_heap();
         let (settings, now) = (Rc::new(settings), Moment::now());
@@ -80,6 +84,7 @@ impl Daemon {
             cgroups: Cgroups::default(),
             monitor: Monitor::new(now),
             schedule: Schedule::new(now, settings.interval, settings.window),
+            stop_requests: signals::signal(SignalKind::from_raw(libc::SIGTSTP))?,
             ends_at: None,
             exits: 0,
             is_finishing: false,
@@ -120,6 +125,8 @@ impl Daemon {
                 biased;
                 value = &mut interrupt => return Ok(Some(value)),
                 () = self.emitter.outputs.closed() => break,
+                // A stopped daemon could not end a burst, and its target would stay slow.
+                _ = self.stop_requests.recv() => self.control.without_probes(|| raise(Signal::SIGSTOP))?,
                 () = self.collector.kernel.inbox().arrival() => {}
                 () = tokio::time::sleep(nap) => {}
             }
@@ -205,17 +212,16 @@ impl Daemon {
         }
 
         let outcome = self.detector.step(now, &observations);
+        let report = Report { now, is_final: self.is_finishing };
         for &id in to_report {
             let activity = self.collector.take_activity(id);
             if let Some(followed) = self.collector.roster.live.get_mut(&id) {
-                let (history, window) = (self.detector.history(id), self.settings.window);
+                let history = self.detector.history(id);
                 self.monitor.charge(reports::send(
                     followed,
                     activity,
                     history,
-                    now,
-                    window,
-                    self.is_finishing,
+                    report,
                     &mut self.emitter,
                 ));
             }
@@ -234,7 +240,8 @@ impl Daemon {
     }
 
     fn report_last(&mut self, closed: Vec<(Followed, Activity)>) {
-        let (now, window) = (Moment::now(), self.settings.window);
+        let now = Moment::now();
+        let report = Report { now, is_final: self.is_finishing };
         for (mut followed, activity) in closed {
             self.dispatch(now, &[]);
             let history = self.detector.history(followed.member.id);
@@ -242,9 +249,7 @@ impl Daemon {
                 &mut followed,
                 activity,
                 history,
-                now,
-                window,
-                self.is_finishing,
+                report,
                 &mut self.emitter,
             ));
             followed.observe([Observation::Ended {}], &mut self.collector.out);

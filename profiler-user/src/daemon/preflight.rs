@@ -3,18 +3,17 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::host::system::{self, KernelVersion};
+use crate::host::system;
 use crate::kernel::{BTF_PATH, Kernel};
 use crate::model::failure::Failure;
 use crate::model::settings::Settings;
-
-const OLDEST_KERNEL: KernelVersion = KernelVersion(6, 1, 0);
 
 /// Each check's name, and what it found.
 pub fn checks() -> [(&'static str, Result<String, Failure>); 5] {
     [
         ("privileges", privileges()),
-        ("kernel", kernel()),
+        // Distributions backport what the probes need, so only loading them can judge a kernel.
+        ("kernel", Ok(format!("Linux {}", system::kernel_release()))),
         ("BTF", btf()),
         ("lockdown", lockdown()),
         ("/proc", proc()),
@@ -32,7 +31,7 @@ pub fn load_kernel(settings: &Settings) -> Result<Kernel, Failure> {
     }
     Kernel::load(settings).map_err(|error| {
         Failure::new(format!("{error:#}"))
-            .hint("check that no seccomp profile or security module forbids bpf(); --verbose shows the kernel's reasons")
+            .hint("the probes need Linux 6.1, or its features backported, and no seccomp profile or security module that forbids bpf(); --verbose shows the kernel's reasons")
     })
 }
 
@@ -63,16 +62,6 @@ fn privileges() -> Result<String, Failure> {
             .hint("run it with sudo on the host, or in a container that shares the host's users"));
     }
     Ok("may load probes".into())
-}
-
-fn kernel() -> Result<String, Failure> {
-    let release = system::kernel_release();
-    if KernelVersion::running() < OLDEST_KERNEL {
-        return Err(
-            Failure::new(format!("Linux {release} is too old")).hint("boot Linux 6.1 or later")
-        );
-    }
-    Ok(format!("Linux {release}"))
 }
 
 fn btf() -> Result<String, Failure> {

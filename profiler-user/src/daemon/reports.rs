@@ -52,18 +52,23 @@ pub fn start(settings: &Settings) -> Start {
     }
 }
 
-/// Sends one interval's events. `history` is `None` for a process that was never read, and the report
-/// `is_final` when memtide is about to end.
+#[derive(Clone, Copy)]
+pub struct Report {
+    pub now: Moment,
+    /// Whether memtide is about to end.
+    pub is_final: bool,
+}
+
+/// Sends one interval's events. `history` is `None` for a process that was never read.
 pub fn send(
     followed: &mut Followed,
-    Activity { calls, mapped, heap }: Activity,
+    Activity { calls, mapped, heap, unhooked }: Activity,
     history: Option<&History>,
-    now: Moment,
-    window: Duration,
-    is_final: bool,
+    Report { now, is_final }: Report,
     emitter: &mut Emitter,
 ) -> Charge {
     let (process, covered) = (followed.member.about.clone(), followed.heap.take_covered(now));
+    let (window, syscall_coverage) = (followed.member.window, unhooked.coverage());
     let ending = followed.ending().cloned();
     let snapshot = Snapshot {
         vitals: followed.vitals.latest,
@@ -77,8 +82,11 @@ pub fn send(
     let has_news = has_calls
         || followed.sampler.is_some()
         || followed.memory_log.has_news(now, &snapshot, window);
-    let mut memory = has_news
-        .then(|| Memory { process: process.clone(), ..followed.memory_log.report(now, snapshot) });
+    let mut memory = has_news.then(|| Memory {
+        process: process.clone(),
+        syscall_coverage,
+        ..followed.memory_log.report(now, snapshot)
+    });
     if let Some(memory) = memory.as_mut().filter(|_| has_calls || followed.has_heap_figures(heap)) {
         add_heap_figures(memory, followed, heap, history, covered, emitter);
     }
@@ -88,8 +96,10 @@ pub fn send(
 
     let mut bodies = Vec::from_iter(memory.map(Body::Memory));
     let calls = followed.call_log.report(now, calls, window);
-    bodies
-        .extend(calls.map(|calls| Body::Syscalls(Syscalls { process: process.clone(), ..calls })));
+    bodies.extend(calls.map(|calls| {
+        let (process, estimated) = (process.clone(), Some(syscall_coverage.is_some()));
+        Body::Syscalls(Syscalls { process, estimated, syscall_coverage, ..calls })
+    }));
     let runtime = followed.interpreter.script.as_ref().map(|script| script.language()).into();
     let gc = followed.interpreter.log.report();
     bodies.extend(gc.map(|gc| Body::Gc(Gc { process: process.clone(), runtime, ..gc })));
@@ -111,7 +121,7 @@ pub fn send(
     bodies.extend(requests(followed, now, tracking, emitter));
     bodies.into_iter().for_each(|body| emitter.emit(body));
     let probe_cost_ns = heap.probe_cost_ns + nanos(followed.objects.take_cost());
-    Charge { probe_cost_ns, was_probed: !covered.is_zero() }
+    Charge { probe_cost_ns, was_probed: !covered.is_zero(), overflows: followed.take_overflows() }
 }
 
 fn add_heap_figures(

@@ -229,8 +229,12 @@ pub const LEAST_KEPT_OBJECTS: u64 = 8;
 pub const LEAST_CONFIRMED_OBJECTS: u64 = 3;
 /// Additions to a container, less removals: two runs of writes.
 pub const LEAST_ADDITIONS: f64 = 16.0;
+/// A script's block of up to this size is only a part of some object.
+pub const SMALL_BLOCK_BYTES: f64 = 512.0;
 /// The proof ages for which watchpoints may look for a line, before weaker evidence counts.
 pub const WATCH_PROOF_AGES: u32 = 2;
+/// Of a line's growth, what a census must have found to speak for it. The newest quarter is not yet old.
+pub const LEAST_COUNTED_SHARE: f64 = 0.4;
 /// With more of a line's old blocks held only by unreachable objects, it may be making garbage.
 pub const MAX_GARBAGE_SHARE: f64 = 0.25;
 
@@ -308,6 +312,8 @@ pub const MAX_LEAKS: usize = 64;
 pub const EARLY_GROWTH_WINDOWS: f64 = 0.5;
 /// Bursts get this many proof ages to name a leak, since a queue may need several to show itself.
 pub const PATIENCE_PROOF_AGES: u32 = 4;
+/// Heap probes name most leaks in this time. Only then are mappings worth a hook on every syscall.
+pub const MAPPINGS_WAIT_WINDOWS: f64 = 2.0;
 /// Probes leave after this many times that patience, with or without a name.
 pub const LONGEST_LOOK_PATIENCES: u32 = 2;
 /// Or after this many of the spans over which the growth shows, if that is longer.

@@ -9,7 +9,8 @@ use super::leaks::Leaks;
 use super::object_search::ObjectSearch;
 use super::parameters::{
     CHECK_SPACING_WINDOWS, CHECK_WINDOWS, EARLY_GROWTH_WINDOWS, LEAST_UNNAMED_BYTES,
-    LEAST_WORKER_WINDOWS, LONG_STEP_WINDOWS, NOTICE_SPACING_WINDOWS, UNNAMED_WAIT_WINDOWS,
+    LEAST_WORKER_WINDOWS, LONG_STEP_WINDOWS, MAPPINGS_WAIT_WINDOWS, NOTICE_SPACING_WINDOWS,
+    UNNAMED_WAIT_WINDOWS,
 };
 use super::rules::{self, Facts};
 use super::services::{FindingId, Services};
@@ -17,6 +18,7 @@ use super::verdict::{Named, Verdicts, byte_rate};
 use crate::event::Notice;
 use crate::model::ids::{Moment, ProcessId};
 use crate::model::observation::{Description, Observation};
+use crate::model::settings::HeapMode;
 use crate::model::wish::{Tier, Wish};
 
 pub struct ProcessDetector {
@@ -31,6 +33,7 @@ struct Program {
     leaks: Leaks,
     investigation: Investigation,
     wished: Tier,
+    wishes_for_mappings: bool,
     search: ObjectSearch,
     /// When probes last came to check a leak that was about to clear, and its rate.
     check: Option<(Moment, f64)>,
@@ -119,10 +122,26 @@ impl ProcessDetector {
             outcome.wishes.push((self.id, Wish::Evidence(tier)));
         }
         let is_probed = matches!(self.program.investigation, Investigation::Probing { .. });
+        let needs_mappings = is_probed && self.has_only_mappings_left(now);
+        if std::mem::replace(&mut self.program.wishes_for_mappings, needs_mappings)
+            != needs_mappings
+        {
+            outcome.wishes.push((self.id, Wish::Mappings(needs_mappings)));
+        }
         let facts = self.program.facts(now, &self.history, services);
         let (search, wishes) = ObjectSearch::next(&facts, is_probed, wants_census);
         self.program.search = search;
         outcome.wishes.extend(wishes.into_iter().map(|wish| (self.id, wish)));
+    }
+
+    /// Whether its growth has no name, and heap probes have had their time or cannot be had.
+    fn has_only_mappings_left(&self, now: Moment) -> bool {
+        let (history, coverage) = (&self.history, self.history.coverage);
+        let has_waited = |since| now - since >= history.window().mul_f64(MAPPINGS_WAIT_WINDOWS);
+        !self.program.leaks.has_open_named_leak()
+            && (history.description.heap == HeapMode::Off
+                || coverage.is_unfit_for_probes
+                || coverage.mappings_since.is_some_and(has_waited))
     }
 
     /// Where a verdict has to wait for bursts or for a collection, the growth is told before it.

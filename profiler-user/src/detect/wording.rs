@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::history::History;
 use super::parameters::{HIGH_URGENCY, LOW_URGENCY};
 use super::verdict::{Held, Named, Unnamed, byte_rate, in_requests};
-use crate::event::{ClearReason, Frame, Leak, LeakKind, LeakState, Urgency};
+use crate::event::{ClearReason, Evidence, Frame, Leak, LeakKind, LeakState, Urgency};
 use crate::model::census::HolderKind;
 use crate::model::frame::NamedStack;
 use crate::model::ids::{SiteId, nanos};
@@ -54,7 +54,10 @@ pub fn named(named: &Named, history: &History) -> Option<Leak> {
     let growth = history.sizes.over(named.span, history.window()).rate().map(|rate| rate.per_sec);
     let location_of = |site: Option<SiteId>| Some(history.stack(site?)?.location.clone());
     let kept_at = named.held.as_ref().and_then(|held| location_of(held.kept_at));
-    let made_at = named.made_at.and_then(|site| history.stack(site)).unwrap_or(stack);
+    // Where only a container's additions were seen, the line that makes its entries is unknown.
+    let is_only_keeper =
+        named.evidence.contains(&Evidence::ContainerGrows) && named.made_at.is_none();
+    let made_at = history.stack(named.made_at.unwrap_or(named.site)).filter(|_| !is_only_keeper);
     let (deed, held) =
         (named.wording.replace("{rate}", &byte_rate(named.bytes_per_sec)), named.held.as_ref());
     let caller = stack.called_from.as_ref().map(|line| format!(", called from {line},"));
@@ -79,7 +82,7 @@ pub fn named(named: &Named, history: &History) -> Option<Leak> {
         route: named.route.clone(),
         site: Some(named.site.to_string()),
         location: Some(stack.location.clone()),
-        allocated_at: Some(made_at.allocated_at.as_ref().unwrap_or(&made_at.location).clone()),
+        allocated_at: made_at.map(|it| it.allocated_at.as_ref().unwrap_or(&it.location).clone()),
         called_from: stack.called_from.clone(),
         kept_at,
         stack: Some(Frame::list(stack)),

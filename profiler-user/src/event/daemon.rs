@@ -22,7 +22,7 @@ pub struct StartSettings {
     pub interval_ns: u64,
     pub window_ns: u64,
     pub duration_ns: Option<u64>,
-    /// `timed`, `counts` or `off`.
+    /// `timed`, `counts`, `auto` or `off`.
     pub syscalls: String,
     /// `auto`, `on` or `off`.
     pub heap: String,
@@ -39,9 +39,10 @@ pub struct Notice {
     #[serde(flatten)]
     pub process: Option<Process>,
     /// A fixed word for scripts: `no_allocator`, `unknown_interpreter`, `unknown_protocol`,
-    /// `unknown_runtime`, `unexplained_growth`, `waiting_for_budget`, `no_census`, `census_stopped`, `no_watchpoints`, `swapped_out`, `probe_failed`,
-    /// `symbols_failed`, `map_full`, `samples_lost`, `output_failed`, `output_recovered`,
-    /// `evidence_stopped`, `config_reloaded`, `config_rejected` or `restart_needed`.
+    /// `unknown_runtime`, `unexplained_growth`, `waiting_for_budget`, `no_census`,
+    /// `census_stopped`, `no_watchpoints`, `swapped_out`, `probe_failed`, `symbols_failed`,
+    /// `map_full`, `samples_lost`, `output_failed`, `output_recovered`, `evidence_stopped`,
+    /// `config_reloaded`, `config_rejected` or `restart_needed`.
     pub code: String,
     /// The cause and the remedy.
     pub message: String,
@@ -69,7 +70,7 @@ pub struct Health {
     pub probed_processes: u64,
     /// Stacks and other records that the probes could not hand over.
     pub lost_samples: u64,
-    /// Calls, blocks, threads and processes that did not fit in a map.
+    /// Calls, blocks, threads, processes, mappings and connections that did not fit in a map.
     pub map_overflows: u64,
     /// Events that an output dropped, summed over the outputs.
     pub dropped_events: u64,

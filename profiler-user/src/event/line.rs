@@ -4,6 +4,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 use super::{Body, Event, Frame, SCHEMA_VERSION};
+use crate::model::text::{escape_in_json, needs_escape};
 
 /// rsyslog splits a message at 8 KiB, and a syslog header takes some of that.
 pub const MAX_LINE_BYTES: usize = 8000;
@@ -19,8 +20,12 @@ pub struct Line {
 
 impl Line {
     pub fn new(event: Event) -> Self {
-        let mut json = serde_json::to_vec(&event).expect("events have only string keys");
-        json.push(b'\n');
+        let mut json = serde_json::to_string(&event).expect("events have only string keys");
+        // JSON escapes only the first 32 controls, and a terminal obeys more.
+        if !json.bytes().all(|byte| byte < 0x7f) {
+            json = escape_in_json(&json, needs_escape);
+        }
+        json.push('\n');
         Self { event, json: json.into() }
     }
 
@@ -139,6 +144,15 @@ mod tests {
         }
         assert_eq!(joined, calls);
         assert_eq!(stamper.next_seq, lines.len() as u64);
+    }
+
+    #[test]
+    fn control_and_direction_characters_are_escaped_and_read_back_the_same() {
+        let location = Some("\x1b\r\x7f\u{9b}\u{202e}é".to_owned());
+        let body = Body::Site(Site { location, ..Site::default() });
+        let Line { event, json } = stamper().stamp(body, Timestamp::UNIX_EPOCH).remove(0);
+        assert!(str::from_utf8(&json).unwrap().contains(r"\u001b\r\u007f\u009b\u202eé"));
+        assert_eq!(serde_json::from_slice::<Event>(&json).unwrap(), event);
     }
 
     #[test]

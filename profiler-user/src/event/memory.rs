@@ -50,6 +50,9 @@ pub struct Memory {
     pub munmap_bytes: u64,
     /// How far the program break moved.
     pub brk_bytes: i64,
+    /// As in `syscalls`. Where it is present, `mmap_bytes` and `munmap_bytes` are estimates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub syscall_coverage: Option<f64>,
     pub minor_faults: Option<u64>,
     pub major_faults: Option<u64>,
     pub cpu_user_ns: Option<u64>,

@@ -14,6 +14,11 @@ pub struct Syscalls {
     /// Which of the `parts` events this is, from 1. A list too long for one line is split.
     pub part: u32,
     pub parts: u32,
+    /// Whether `--syscalls auto` has scaled the counts up from slices of the interval.
+    pub estimated: Option<bool>,
+    /// The share of the interval in which syscalls were seen, from 0 to 1. Absent if that was all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub syscall_coverage: Option<f64>,
     /// The most frequent first.
     pub calls: Vec<Call>,
 }

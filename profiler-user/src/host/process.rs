@@ -6,7 +6,6 @@ use std::os::unix::fs::MetadataExt;
 
 use procfs::FromRead;
 
-use super::system::KernelVersion;
 use crate::model::ids::{Address, Pid};
 use crate::model::reading::{Sharing, Sizes, Usage, Vitals};
 
@@ -164,17 +163,7 @@ pub fn owner(thread: Pid) -> Option<Pid> {
     field(&read(thread, "status").ok()?, "Tgid")?.parse().ok().map(Pid)
 }
 
-/// These kernels make a return probe call a syscall that a seccomp filter kills for, and older
-/// ones leave a shadow stack unmended. A filter can be installed at any time, so take no chance.
-pub fn return_probes_are_safe(thread: Pid) -> bool {
-    match KernelVersion::running() {
-        KernelVersion(6, 11, _) | KernelVersion(6, 12, ..14) | KernelVersion(6, 13, ..3) => false,
-        KernelVersion(6, ..11, _) => !has_shadow_stack(thread),
-        _ => true,
-    }
-}
-
-fn has_shadow_stack(thread: Pid) -> bool {
+pub fn has_shadow_stack(thread: Pid) -> bool {
     let status = read(thread, "status").unwrap_or_default();
     field(&status, "x86_Thread_features").is_some_and(|features| features.contains("shstk"))
 }

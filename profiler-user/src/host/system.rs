@@ -8,29 +8,18 @@ use rustix::thread::{CapabilitySet, capabilities};
 use super::process::kibibytes;
 use crate::model::observation::Headroom;
 
-/// Major, minor and patch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct KernelVersion(pub u32, pub u32, pub u32);
-
-impl KernelVersion {
-    pub fn running() -> Self {
-        Self::parse(&kernel_release())
-    }
-
-    fn parse(release: &str) -> Self {
-        let mut numbers =
-            release.split(|c: char| !c.is_ascii_digit()).map(|n| n.parse().unwrap_or(0));
-        let mut next = || numbers.next().unwrap_or(0);
-        Self(next(), next(), next())
-    }
-}
-
 pub fn kernel_release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// All of the host's, whichever of them memtide may use.
+pub fn online_cpus() -> u32 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u32
 }
 
 pub fn headroom() -> Option<Headroom> {
@@ -78,17 +67,5 @@ pub fn trim_heap() {
     // SAFETY: the call has no preconditions.
     unsafe {
         libc::malloc_trim(0);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_release_gives_its_version_whatever_follows_it() {
-        assert_eq!(KernelVersion::parse("6.1.0-37-cloud-amd64"), KernelVersion(6, 1, 0));
-        assert_eq!(KernelVersion::parse("6.12.48+deb13-amd64"), KernelVersion(6, 12, 48));
-        assert_eq!(KernelVersion::parse("7.0-rc1"), KernelVersion(7, 0, 0));
     }
 }

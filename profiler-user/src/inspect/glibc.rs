@@ -26,8 +26,10 @@ pub fn block_at(memory: &mut Resident, start: u64) -> Option<Range<u64>> {
         return None;
     }
     if header & MAPPED != 0 {
-        let end = start - ALIGNMENT + size;
-        return (header & FLAGS == MAPPED && end.is_multiple_of(PAGE_BYTES)).then_some(start..end);
+        // Up to glibc 2.42 the size counts the header too.
+        let mut ends = [start + size - ALIGNMENT, start + size].into_iter();
+        let end = ends.find(|end| header & FLAGS == MAPPED && end.is_multiple_of(PAGE_BYTES))?;
+        return Some(start..end);
     }
     let end = start + size - WORD;
     (memory.word(end, 0) & PREVIOUS_IN_USE != 0).then_some(start..end)
@@ -35,7 +37,7 @@ pub fn block_at(memory: &mut Resident, start: u64) -> Option<Range<u64>> {
 
 /// The block that has a mapping to itself from this page on.
 pub fn mapped_block(memory: &mut Resident, page: u64) -> Option<Range<u64>> {
-    let is_mapped = memory.word(page, 0) == 0 && memory.word(page + WORD, 0) % PAGE_BYTES == MAPPED;
+    let is_mapped = memory.word(page, 0) == 0 && memory.word(page + WORD, 0) & FLAGS == MAPPED;
     is_mapped.then(|| block_at(memory, page + ALIGNMENT)).flatten()
 }
 
@@ -86,5 +88,23 @@ pub fn walk(
             show(memory, start..following - WORD);
         }
         (start, is_in_step) = (following.unwrap_or(start + ALIGNMENT), following.is_some());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::resident::Unmetered;
+    use crate::model::ids::Pid;
+
+    #[test]
+    fn a_mapped_block_ends_with_its_mapping_before_and_from_glibc_2_43() {
+        for size in [3 * PAGE_BYTES, 3 * PAGE_BYTES - 16] {
+            let mut mapping = memmap2::MmapMut::map_anon(3 * PAGE_BYTES as usize).unwrap();
+            mapping[8..16].copy_from_slice(&(size | MAPPED).to_le_bytes());
+            let page = mapping.as_ptr() as u64;
+            let mut memory = Resident::open(Pid(std::process::id()), Unmetered).unwrap();
+            assert_eq!(mapped_block(&mut memory, page), Some(page + 16..page + 3 * PAGE_BYTES));
+        }
     }
 }

@@ -187,6 +187,11 @@ impl Tracer<'_> {
 
     fn begin(&mut self, round: Round) {
         self.round = self.round.max(round);
+        // The newest link of a chain may lie in new memory, and all the rest would seem lost.
+        if let Trace { memory, objects: Some(objects), .. } = &mut self.trace {
+            memory.forget_pages();
+            objects.catch_up(memory);
+        }
         self.requeue();
         self.drain_queue();
     }

@@ -8,9 +8,11 @@ mod offsets;
 pub mod prices;
 mod profiling;
 mod reader;
+mod return_probes;
 mod scope;
 mod signals;
 mod sys;
+mod syscall_hook;
 mod tallies;
 mod uprobes;
 mod watchpoints;
@@ -32,6 +34,7 @@ pub use attachments::{Attachments, Check, Detachment, Listener, Progress};
 pub use inbox::Inbox;
 pub use offsets::BTF_PATH;
 pub use signals::{Cause, Signal, Signals};
+pub use syscall_hook::{HookStatus, SyscallHook};
 pub use uprobes::Uprobes;
 pub use watchpoints::{WatchTerms, Watchpoint, Watchpoints};
 
@@ -40,13 +43,16 @@ use self::reader::Reader;
 use self::sys::Table;
 use self::tallies::Tallies;
 use crate::model::ids::{Image, Pid, ProcessId};
-use crate::model::plan::{Adoption, Scope};
+use crate::model::plan::{Adoption, ReturnProbes, Scope};
 use crate::model::reading::{Activity, Block, Losses, OwnLosses};
 use crate::model::record::Record;
 use crate::model::settings::{Settings, UprobeKind};
 
 /// The loaded probes. Nothing is pinned: they all go when memtide does, however it ends.
 pub struct Kernel {
+    pub hook_status: Arc<HookStatus>,
+    /// For `control` to take, if syscalls may be counted in slices.
+    pub syscall_hook: Option<SyscallHook>,
     object: Arc<Object>,
     inbox: Arc<Inbox>,
     reader: Arc<Reader>,
@@ -81,7 +87,11 @@ impl Kernel {
         if settings.profile.cpu {
             profiling::start_timers(&object)?;
         }
+        let hook_status = Arc::<HookStatus>::default();
+        let load_hook = || SyscallHook::load(object.clone(), hook_status.clone());
         Ok(Self {
+            syscall_hook: settings.may_slice_syscalls().then(load_hook).transpose()?,
+            hook_status,
             reader: Reader::start(&object, inbox.clone())?,
             tallies: Tallies::new(&object, settings)?,
             losses: object.table("LOSSES")?,
@@ -99,6 +109,10 @@ impl Kernel {
 
     pub fn uprobe_loader(&self) -> UprobeLoader {
         UprobeLoader(self.object.clone())
+    }
+
+    pub fn return_probes(&self) -> ReturnProbes {
+        self.object.return_probes
     }
 
     pub fn attachments(&self, listener: Listener, check: Check) -> Result<Attachments> {

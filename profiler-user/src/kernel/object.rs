@@ -14,8 +14,9 @@ use aya_obj::btf::BtfKind;
 use bytemuck::Pod;
 use profiler_common::Config;
 
-use super::offsets;
 use super::sys::{self, Table};
+use super::{offsets, return_probes};
+use crate::model::plan::ReturnProbes;
 use crate::model::settings::{Capacity, Settings, SyscallMode};
 
 static BYTES: &[u8] = aya::include_bytes_aligned!("../../probes/probes.o");
@@ -39,6 +40,7 @@ const TRACEPOINTS: [(&str, &str); 8] = [
 ];
 
 pub struct Object {
+    pub return_probes: ReturnProbes,
     ebpf: Mutex<Ebpf>,
     maps: HashMap<String, Arc<OwnedFd>>,
 }
@@ -55,10 +57,12 @@ impl Object {
         });
         let btf = btf?;
         let uretprobe = btf.id_by_type_name_kind("__x64_sys_uretprobe", BtfKind::Func);
+        let return_probes = return_probes::examine(uretprobe.is_ok());
         let config = Config {
             pid_namespace: fs::metadata("/proc/self/ns/pid")?.ino() as u32,
             count_syscalls: (settings.syscalls != SyscallMode::Off).into(),
             time_syscalls: (settings.syscalls == SyscallMode::Timed).into(),
+            gate_syscalls: settings.may_slice_syscalls().into(),
             follow_requests: settings.requests.into(),
             profile_syscalls: settings.profile.syscalls.into(),
             empty_probes: settings.experiment.empty_probes.into(),
@@ -81,12 +85,15 @@ impl Object {
             optional.into_iter().filter(|(_, wanted)| *wanted != 0).map(|(name, _)| (name, name));
         for (name, tracepoint) in TRACEPOINTS.into_iter().chain(optional) {
             let program: &mut BtfTracePoint = program(&mut ebpf, name)?;
-            explain(name, program.load(tracepoint, &btf).and_then(|()| program.attach()))?;
+            explain(name, program.load(tracepoint, &btf))?;
+            if name != "sys_exit" || !settings.may_slice_syscalls() {
+                explain(name, program.attach())?;
+            }
         }
         let victim: &mut RawTracePoint = program(&mut ebpf, "mark_victim")?;
         explain("mark_victim", victim.load().and_then(|()| victim.attach("mark_victim")))?;
         explain("seed", program::<Iter>(&mut ebpf, "seed")?.load("task", &btf))?;
-        Ok(Self { ebpf: Mutex::new(ebpf), maps })
+        Ok(Self { return_probes, ebpf: Mutex::new(ebpf), maps })
     }
 
     pub fn ebpf(&self) -> MutexGuard<'_, Ebpf> {

@@ -14,7 +14,7 @@ use profiler_common::{Cookie, action};
 use super::object::{self, Object};
 use super::sys::{self, ATTACH_UPROBE_MULTI, ATTACH_UPROBE_SESSION, UprobeLink};
 use crate::model::ids::ProcessId;
-use crate::model::plan::{Action, Placement, Subject};
+use crate::model::plan::{Action, Placement, ReturnProbes, Subject};
 use crate::model::settings::UprobeKind;
 
 /// Detaches its probes when dropped, which takes tens of milliseconds.
@@ -46,6 +46,10 @@ impl Uprobes {
             bail!("this kernel has no {wanted:?} uprobes");
         }
         Ok(uprobes)
+    }
+
+    pub fn return_probes(&self) -> ReturnProbes {
+        self.object.return_probes
     }
 
     pub fn kind(&self) -> UprobeKind {
@@ -159,7 +163,9 @@ fn cookie(process: ProcessId, placement: &Placement) -> u64 {
         Action::AllocateInto => action::ALLOCATE_INTO,
         Action::Reallocate => action::REALLOCATE,
         Action::ReallocateArray => action::REALLOCATE_ARRAY,
+        Action::Duplicate => action::DUPLICATE,
         Action::Release => action::RELEASE,
+        Action::OwnRelease => action::OWN_RELEASE,
         Action::Exit => action::EXIT,
         Action::CreateObject { .. } => action::CREATE_OBJECT,
     };

@@ -37,3 +37,5 @@ extern "C" fn stepped() {
 extern "C" fn with_return_probe() {
     naked_asm!("push rbx", "pop rbx", "ret")
 }
+
+pub const URETPROBE_SYSCALL: u32 = 335;

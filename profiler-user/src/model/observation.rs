@@ -39,6 +39,9 @@ pub enum Observation {
         at: Moment,
         allocations: u64,
         frees: u64,
+        /// What the allocations asked for.
+        #[serde(default)]
+        bytes: Option<u64>,
     },
     /// What each site holds. `None` stands for the memory whose stack is unknown.
     Holdings {

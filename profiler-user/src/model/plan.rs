@@ -21,7 +21,9 @@ pub enum Action {
     AllocateInto,
     Reallocate,
     ReallocateArray,
+    Duplicate,
     Release,
+    OwnRelease,
     Exit,
     /// The kernel raises the word at this offset while it is probed, which makes Ruby pass there.
     CreateObject {
@@ -54,6 +56,22 @@ pub struct Prices {
     pub emulated: Duration,
     pub stepped: Duration,
     pub on_return: Duration,
+}
+
+/// What this kernel's return probes do to a target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReturnProbes {
+    Safe,
+    /// They change a return address, and not its copy there.
+    BreakShadowStacks,
+    /// They make a syscall that a filter kills for, and a filter can be installed at any time.
+    TripSeccomp,
+}
+
+impl ReturnProbes {
+    pub fn are_safe(self, has_shadow_stack: impl FnOnce() -> bool) -> bool {
+        self == Self::Safe || (self == Self::BreakShadowStacks && !has_shadow_stack())
+    }
 }
 
 /// A limit on what heap probes may cost.
@@ -108,6 +126,8 @@ pub struct HeapRequest {
     pub budget_percent: Option<f64>,
     /// The process's growth, by which it takes its turn for the host's budget.
     pub bytes_per_sec: u64,
+    /// The one that it is judged over. A longer one needs fewer bursts.
+    pub window: Duration,
     pub files: Vec<ProbedFile>,
 }
 

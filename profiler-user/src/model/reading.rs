@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +70,22 @@ pub struct Activity {
     pub calls: BTreeMap<Cow<'static, str>, CallTally>,
     pub mapped: MappedBytes,
     pub heap: HeapCalls,
+    pub unhooked: Unhooked,
+}
+
+/// For how much of some time the hook on syscalls was off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Unhooked {
+    pub missed: Duration,
+    pub of: Duration,
+}
+
+impl Unhooked {
+    /// The share that it was on for, unless that was all.
+    pub fn coverage(self) -> Option<f64> {
+        let share = || (1.0 - self.missed.div_duration_f64(self.of)).max(0.0);
+        (!self.missed.is_zero()).then(|| (share() * 1e3).floor() / 1e3)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -150,7 +167,7 @@ pub struct OwnLosses {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Collections {
     pub count: u64,
-    pub time: Option<std::time::Duration>,
+    pub time: Option<Duration>,
     /// Those that would have freed any garbage that memtide saw made.
     pub thorough: u64,
     /// Whether a collection frees its garbage bit by bit, up to the next one.

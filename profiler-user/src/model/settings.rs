@@ -47,6 +47,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Requests and a profile of syscalls need to see every call.
+    pub fn may_slice_syscalls(&self) -> bool {
+        self.syscalls == SyscallMode::Auto && !self.requests && !self.profile.syscalls
+    }
+
     /// As much of `wanted` as can be used without a restart.
     pub fn reloaded(&self, wanted: &Self) -> Self {
         Self {
@@ -182,6 +187,8 @@ pub enum SyscallMode {
     Timed,
     /// Counts and errors
     Counts,
+    /// Counts and errors, estimated from short slices while they would cost 1% of the host's CPUs
+    Auto,
     /// Only the calls that map memory are followed
     Off,
 }

@@ -9,6 +9,8 @@ pub enum Wish {
     Evidence(Tier),
     /// These survivors of bursts need not be watched any more.
     Unwatch(Vec<BlockId>),
+    /// Whether every mapping must be seen, even where that costs the host more than it allows.
+    Mappings(bool),
     /// One census.
     Census,
     /// Watchpoints, until the next wish for them.

@@ -67,12 +67,20 @@ impl Server {
             && !matches!(self.requests.part, Part::Chunks | Part::Trailers)
     }
 
+    /// Of heads that are not yet whole.
+    pub fn pending_bytes(&self) -> usize {
+        self.requests.stream.pending_bytes() + self.responses.stream.pending_bytes()
+    }
+
     pub fn received(&mut self, payload: &Payload) -> Vec<Step> {
         let (Side { stream, part }, waiting, mut steps) =
             (&mut self.requests, &mut self.waiting, Vec::new());
         let next = |bytes: &[u8], is_cut: bool| {
             if matches!(part, Part::Chunks | Part::Trailers) {
                 return chunk(bytes, part);
+            }
+            if let Some(header) = proxy_header(bytes) {
+                return header;
             }
             let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
             let mut request = httparse::Request::new(&mut headers);
@@ -158,6 +166,17 @@ impl Server {
     pub fn ends_by_closing(&self) -> bool {
         self.responses.part == Part::Unframed
     }
+}
+
+/// What a load balancer sends before the first request, in either version of the PROXY protocol.
+fn proxy_header(bytes: &[u8]) -> Option<Token> {
+    let length = match bytes.strip_prefix(b"\r\n\r\n\0\r\nQUIT\n") {
+        Some(&[_, _, high, low, ..]) => Some(16 + u64::from(u16::from_be_bytes([high, low]))),
+        Some(_) => None,
+        None if bytes.starts_with(b"PROXY ") => stream::line(bytes).map(|(_, length)| length),
+        None => return None,
+    };
+    Some(length.map_or(Token::Unfinished, Token::Of))
 }
 
 fn end(part: &mut Part, waiting: &mut VecDeque<&'static str>, steps: &mut Vec<Step>) {

@@ -53,6 +53,10 @@ impl Stream {
         is_in_step
     }
 
+    pub fn pending_bytes(&self) -> usize {
+        self.pending.len()
+    }
+
     pub fn is_between_tokens(&self) -> bool {
         self.owed == 0 && self.pending.is_empty()
     }

@@ -220,3 +220,16 @@ fn no_bytes_make_a_parser_panic_or_answer_what_was_not_asked() {
     }
     assert!(found > 1000, "only {found} damaged calls were still found");
 }
+
+#[test]
+fn a_proxy_header_is_passed_over_with_the_request_or_before_it() {
+    let binary = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0cGET /x HTTP/";
+    for header in [&b"PROXY TCP4 127.0.0.1 127.0.0.1 1111 80\r\n"[..], binary] {
+        let head = b"GET /a HTTP/1.1\r\n\r\n";
+        for reads in [vec![whole(&[header, head].concat())], vec![whole(header), whole(head)]] {
+            let mut server = Server::default();
+            let steps: Vec<_> = reads.iter().flat_map(|read| server.received(read)).collect();
+            assert_eq!(steps, [request("GET", "/a")]);
+        }
+    }
+}

@@ -8,7 +8,10 @@ use crate::model::plan::Action;
 
 pub const ALLOCATOR: Allocator = Allocator {
     name: "mimalloc",
-    markers: &["mi_malloc"],
+    // A linker may leave a Rust program only the aligned forms.
+    markers: &["mi_free"],
+    // CPython has a copy from 3.13 on, and uses only its `mi_heap_*` functions.
+    unused_in: &["Py_Initialize"],
     prefixes: &["", "mi_"],
     functions: &[
         Function::allocates("zalloc", 0),
@@ -22,10 +25,16 @@ pub const ALLOCATOR: Allocator = Allocator {
         Function::reallocates("realloc_aligned"),
         Function::new("reallocarray", Action::ReallocateArray, [1, 2]),
         Function::new("reallocn", Action::ReallocateArray, [1, 2]),
+        Function::new("recalloc", Action::ReallocateArray, [1, 2]),
+        Function::reallocates("rezalloc_aligned"),
+        // The string's address stands in for a limit that no string reaches.
+        Function::new("strdup", Action::Duplicate, [0, 0]),
+        Function::new("strndup", Action::Duplicate, [0, 1]),
         Function::releases("free_size"),
         Function::releases("free_aligned"),
         Function::releases("free_size_aligned"),
     ],
+    wrappers: &[],
     has_own_new: true,
     has_size_header: false,
     footprint: |size| size_class(size, 4, 8),

@@ -8,6 +8,7 @@ mod mimalloc;
 mod musl;
 pub mod objects;
 pub mod plumbing;
+mod redis;
 mod tcmalloc;
 pub mod unread;
 mod x86_64;
@@ -20,7 +21,9 @@ use crate::model::ids::LinkAddress;
 use crate::model::plan::{Action, Placement};
 
 /// The first whose marker a file defines is that file's allocator. glibc's entry takes any other.
-const ALLOCATORS: [&Allocator; 5] = [
+const ALLOCATORS: [&Allocator; 7] = [
+    &redis::ALLOCATOR,
+    &tcmalloc::GOOGLES,
     &jemalloc::ALLOCATOR,
     &tcmalloc::ALLOCATOR,
     &mimalloc::ALLOCATOR,
@@ -28,15 +31,19 @@ const ALLOCATORS: [&Allocator; 5] = [
     &glibc::ALLOCATOR,
 ];
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Allocator {
     pub name: &'static str,
     /// Symbols that only this allocator defines.
     markers: &'static [&'static str],
+    /// Symbols of programs that link it in, and do not allocate by its functions.
+    unused_in: &'static [&'static str],
     /// What a build may put before its function names.
     prefixes: &'static [&'static str],
     /// Its functions, beyond those of the C library.
     functions: &'static [Function],
+    /// A program's functions that may have those inlined. One that calls any of them needs no probe.
+    wrappers: &'static [Function],
     /// Whether its `operator new` allocates without calling `malloc`.
     has_own_new: bool,
     /// Whether the word before a block is its size, as in glibc.
@@ -95,6 +102,11 @@ const C_LIBRARY: &[Function] = &[
     Function::allocates("pvalloc", 0),
 ];
 
+/// What allocators call to wait for a lock. A library of fibers replaces them, to switch meanwhile.
+const WAITING_FUNCTIONS: [&str; 4] = ["pthread_mutex_lock", "sched_yield", "nanosleep", "syscall"];
+/// Those of glibc, its old libpthread, and musl.
+const C_LIBRARY_MARKERS: [&str; 2] = ["__libc_start_main", "__pthread_mutex_lock"];
+
 /// The symbols that a file defines, of those that an allocator or an interpreter is known by.
 pub type Symbols = HashMap<String, Symbol>;
 
@@ -113,24 +125,27 @@ impl Allocator {
     }
 
     fn all_functions(&self) -> impl Iterator<Item = (String, &'static Function)> {
-        let operators = cxx::OPERATORS.iter().filter(|_| self.has_own_new);
-        self.own_functions().chain(operators.map(|function| (function.name.to_owned(), function)))
+        let others = cxx::OPERATORS.iter().filter(|_| self.has_own_new).chain(self.wrappers);
+        self.own_functions().chain(others.map(|function| (function.name.to_owned(), function)))
     }
 
     pub fn find(symbols: &Symbols) -> Option<&'static Self> {
-        let marked = |allocator: &&Self| {
-            allocator.markers.iter().any(|marker| symbols.contains_key(*marker))
-        };
-        let defines = |allocator: &Self, action| {
-            allocator
-                .own_functions()
-                .any(|(name, function)| function.action == action && symbols.contains_key(&name))
+        let has_any = |names: &[&str]| names.iter().any(|&name| symbols.contains_key(name));
+        let defines = |allocator: &Self, releases: bool| {
+            allocator.own_functions().any(|(name, function)| {
+                (function.action == Action::Release) == releases && symbols.contains_key(&name)
+            })
         };
         // With no release function to probe, every block would look leaked.
         ALLOCATORS
             .into_iter()
-            .filter(marked)
-            .find(|it| defines(it, Action::Release) && defines(it, Action::Malloc))
+            .filter(|it| has_any(it.markers) && !has_any(it.unused_in))
+            .find(|it| defines(it, true) && defines(it, false))
+    }
+
+    /// Whether it waits by functions that another file can replace. A C library calls its own.
+    pub fn waits_through_imports(&self) -> bool {
+        ![glibc::ALLOCATOR.name, musl::ALLOCATOR.name].contains(&self.name)
     }
 
     /// Of those that a process has loaded, the one that it most likely uses.
@@ -153,10 +168,17 @@ impl Allocator {
         let is_known =
             self.name != glibc::ALLOCATOR.name || symbols.contains_key(glibc::OWN_SYMBOL);
         let return_probes = return_probes && is_known;
+        let defined =
+            || self.all_functions().filter_map(|(name, it)| Some((symbols.get(&name)?, it)));
+        let entries: HashSet<LinkAddress> = defined().map(|(symbol, _)| symbol.address).collect();
+        let passes_on = |symbol: &Symbol| {
+            let is_other = |to: &LinkAddress| *to != symbol.address && entries.contains(to);
+            x86_64::branches(code, symbol).iter().any(|(_, to)| is_other(to))
+        };
+        let is_wrapper =
+            |function: &Function| self.wrappers.iter().any(|it| it.name == function.name);
+        let functions = defined().filter(|(symbol, it)| !(is_wrapper(it) && passes_on(symbol)));
         let mut seen = HashSet::new();
-        let functions = self
-            .all_functions()
-            .filter_map(|(name, function)| Some((symbols.get(&name)?, function)));
         let (mut placements, mut exits) = (Vec::new(), Vec::new());
         for (index, (symbol, function)) in
             functions.filter(|(symbol, _)| seen.insert(symbol.address)).enumerate()
@@ -165,7 +187,8 @@ impl Allocator {
             let return_probe = allocates && return_probes && !function.may_throw;
             let first_byte = first_byte || function.action == Action::ReallocateArray;
             let entry = x86_64::entry(code, symbol, function.arguments, allocates, first_byte)?;
-            let hot = matches!(function.name, "malloc" | "free" | "_Znwm" | "_ZdlPv" | "_ZdlPvm");
+            let hot = matches!(function.name, "malloc" | "free" | "_Znwm" | "_ZdlPv" | "_ZdlPvm")
+                || is_wrapper(function);
             // A call whose end is found by its exits cannot be skipped like an unsampled `malloc`.
             let action = if function.action == Action::Malloc && !return_probe {
                 Action::Allocate
@@ -181,16 +204,30 @@ impl Allocator {
             placements.push(placement);
         }
         placements.extend(exits);
+        placements.extend(glibc::own_releases(symbols, code).unwrap_or_default());
         let mut seen = HashSet::new();
         placements.retain(|placement| seen.insert(placement.offset));
         placements.sort_by_key(|placement| match placement.action {
             Action::Release => 0,
-            Action::Exit => 1,
+            Action::Exit | Action::OwnRelease => 1,
             Action::Reallocate | Action::ReallocateArray => 2,
             _ => 3,
         });
         Some(placements)
     }
+}
+
+/// A function that allocators wait by, if a file other than the C library defines one.
+pub fn replaced_wait(symbols: &Symbols) -> Option<&'static str> {
+    let has = |name: &&str| symbols.contains_key(*name);
+    WAITING_FUNCTIONS.into_iter().find(has).filter(|_| !C_LIBRARY_MARKERS.iter().any(has))
+}
+
+/// Whether a symbol tells how an allocator is used, without being part of one.
+pub fn is_circumstantial(name: &str) -> bool {
+    WAITING_FUNCTIONS.contains(&name)
+        || C_LIBRARY_MARKERS.contains(&name)
+        || ALLOCATORS.iter().any(|it| it.unused_in.contains(&name))
 }
 
 /// Whether a symbol's name is one that some allocator is known by.
@@ -226,7 +263,7 @@ mod tests {
     }
 
     #[test]
-    fn an_allocator_with_nothing_to_release_by_is_not_probed() {
+    fn an_allocator_is_known_by_its_symbols_and_needs_one_to_release_by() {
         let symbols = |names: &[&str]| -> Symbols {
             names
                 .iter()
@@ -237,5 +274,11 @@ mod tests {
         assert_eq!(found(&["malloc"]), None);
         assert_eq!(found(&["malloc", "free"]), Some("malloc"));
         assert_eq!(found(&["_rjem_malloc", "_rjem_sdallocx"]), Some("jemalloc"));
+        assert_eq!(
+            found(&["malloc", "free", "sdallocx", "TCMallocInternalMalloc"]),
+            Some("tcmalloc")
+        );
+        assert_eq!(found(&["mi_malloc_aligned", "mi_free"]), Some("mimalloc"));
+        assert_eq!(found(&["mi_malloc", "mi_free", "Py_Initialize"]), None);
     }
 }

@@ -57,6 +57,7 @@ const SCRIPT_LIBRARIES: &[&str] = &[
     "/lib/python3",
     "/lib64/python3",
     "/ruby/3.",
+    "/ruby/4.",
     "/perl/5.",
     "/perl-base/",
     "/core_perl/",

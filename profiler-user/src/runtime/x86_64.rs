@@ -143,6 +143,34 @@ fn is_emulated(instruction: &Instruction) -> bool {
     }
 }
 
+/// The direct calls and jumps in some code: where each is, and where it leads.
+pub fn branches(code: &dyn Code, symbol: &Symbol) -> Vec<(FileOffset, LinkAddress)> {
+    let Some((offset, bytes)) = code.read(symbol.address, symbol.size) else { return Vec::new() };
+    let body = Decoder::with_ip(64, &bytes, symbol.address.0, DecoderOptions::NONE).into_iter();
+    let ends = |it: Instruction| {
+        (
+            FileOffset(offset.0 + it.ip().wrapping_sub(symbol.address.0)),
+            LinkAddress(it.near_branch_target()),
+        )
+    };
+    body.filter(|it| it.is_call_near() || it.is_jmp_short_or_near()).map(ends).collect()
+}
+
+/// The probe for one of those, with the first argument of the call.
+pub fn at_call(offset: FileOffset, action: Action) -> Placement {
+    let index = SAVED_REGISTERS.iter().position(|&saved| saved == ARGUMENT_REGISTERS[0]);
+    let arguments = [Register(index.unwrap_or_default() as u8); 2];
+    Placement {
+        offset,
+        action,
+        function: 0,
+        arguments,
+        stepped: false,
+        return_probe: false,
+        hot: false,
+    }
+}
+
 /// The `ret` instructions by which a call can end, through tail calls within its file too.
 pub fn exits(code: &dyn Code, function: LinkAddress) -> Vec<FileOffset> {
     let (mut pending, mut seen, mut exits) = (vec![function.0], HashSet::new(), Vec::new());

@@ -56,6 +56,10 @@ impl Module {
         *self.allocator.get_or_init(find)
     }
 
+    pub fn replaced_wait(&self) -> Option<&'static str> {
+        runtime::replaced_wait(self.symbols())
+    }
+
     pub fn interpreter(&self) -> Option<&'static interpreter::Kind> {
         interpreter::Kind::find(|name| self.symbol(name).is_some())
     }

@@ -125,6 +125,25 @@ impl AddressSpace {
         self.modules().any(|module| module.layout.is_go)
     }
 
+    /// The kernel kills a thread whose probed calls return in another order than they began. Probes
+    /// on `ret` would not do: once any process has a return probe in a file, all that are probed do.
+    pub fn why_unsafe_to_probe(&self) -> Option<String> {
+        let mut allocators = self.modules().filter_map(|module| module.allocator());
+        let allocator = allocators.find(|it| it.waits_through_imports())?.name;
+        let (module, function) = self.modules().find_map(|it| Some((it, it.replaced_wait()?)))?;
+        let file = module.name().escape_debug();
+        Some(format!("{file} replaces {function}, and so may switch fibers inside {allocator}"))
+    }
+
+    pub fn has_allocator(&self) -> bool {
+        self.modules().any(|module| module.allocator().is_some())
+    }
+
+    /// Whether it has a loader, which maps the rest of it some time after `exec`.
+    pub fn is_dynamic(&self) -> bool {
+        self.modules().any(|module| module.layout.interpreter.is_some())
+    }
+
     /// The likely reason that none of its modules has an allocator, with the remedy if there is one.
     pub fn why_no_allocator(&self) -> &'static str {
         if self.is_go() {

@@ -49,7 +49,8 @@ pub fn of_interest(file: &File) -> Option<Symbols> {
                 interpreter::is_of_interest(name)
                     || objects::is_of_interest(name)
                     || unread::is_of_interest(name)
-                    || (symbol.st_type() == elf::STT_FUNC && runtime::is_of_interest(name))
+                    || (symbol.st_type() == elf::STT_FUNC
+                        && (runtime::is_of_interest(name) || runtime::is_circumstantial(name)))
             };
             if let Some(name) = name_at(names, symbol.st_name(LE), LONGEST_NAME).filter(is_wanted) {
                 let (address, size) = (LinkAddress(symbol.st_value(LE)), symbol.st_size(LE));

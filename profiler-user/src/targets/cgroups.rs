@@ -76,15 +76,16 @@ pub fn by_unit(hierarchies: &[Hierarchy], name: &str) -> Result<CgroupTarget, Fa
     let has_suffix = UNIT_SUFFIXES.iter().chain(&[".slice"]).any(|suffix| name.ends_with(suffix));
     let unit = if has_suffix { name.to_owned() } else { format!("{name}.service") };
     let with_units = || hierarchies.iter().filter(|hierarchy| hierarchy.has_units);
+    let known = cgroup_of(&unit);
+    let name = known.as_deref().and_then(Path::file_name).unwrap_or(unit.as_ref());
     // The first is the nearest to the top: the host's own, not one inside a container.
     let running = with_units().find_map(|hierarchy| {
-        let folder =
-            cgroup::subtree(&hierarchy.mount).into_iter().find(|it| it.ends_with(&unit))?;
+        let folder = cgroup::subtree(&hierarchy.mount).into_iter().find(|it| it.ends_with(name))?;
         Some(CgroupTarget::at(hierarchy, folder))
     });
     let stopped = || {
         let hierarchy = with_units().next()?;
-        Some(CgroupTarget::at(hierarchy, hierarchy.folder(&slice_of(&unit)?.join(&unit))?))
+        Some(CgroupTarget::at(hierarchy, hierarchy.folder(known.as_ref()?)?))
     };
     running.or_else(stopped).map(|target| target.with_memory_cgroup(hierarchies)).ok_or_else(|| {
         let hint =
@@ -97,13 +98,25 @@ pub fn by_unit(hierarchies: &[Hierarchy], name: &str) -> Result<CgroupTarget, Fa
     })
 }
 
-/// Asks systemd where a unit that is not running will run.
-fn slice_of(unit: &str) -> Option<PathBuf> {
-    let show =
-        Command::new("systemctl").args(["show", "--property=LoadState,Slice", "--", unit]).output();
+/// Asks systemd where a unit's processes run, or will. It knows the unit that an alias stands for.
+fn cgroup_of(unit: &str) -> Option<PathBuf> {
+    let [id, slice, kind] = show(unit)?;
+    // Such as `postgresql`, which only starts the instances of its template. They share a slice.
+    let instance = || show(&format!("{}@any.service", id.strip_suffix(".service")?));
+    match (kind == "oneshot").then(instance).flatten() {
+        Some([_, shared, _]) if shared != slice => Some(slice_path(&shared)),
+        _ => Some(slice_path(&slice).join(id)),
+    }
+}
+
+/// The name, the slice and the type of a unit that systemd can load.
+fn show(unit: &str) -> Option<[String; 3]> {
+    let arguments = ["show", "--property=LoadState,Id,Slice,Type", "--", unit];
     let shown =
-        String::from_utf8(show.ok()?.stdout).ok().filter(|it| it.contains("LoadState=loaded"))?;
-    Some(slice_path(shown.lines().find_map(|line| line.strip_prefix("Slice="))?))
+        String::from_utf8(Command::new("systemctl").args(arguments).output().ok()?.stdout).ok()?;
+    let value = |name| shown.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+    (value("LoadState=") == "loaded")
+        .then(|| ["Id=", "Slice=", "Type="].map(|it| value(it).to_owned()))
 }
 
 /// systemd nests `a-b.slice` in `a.slice`.

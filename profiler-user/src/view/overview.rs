@@ -225,6 +225,9 @@ pub fn caveats(digest: &Digest) -> Vec<String> {
     let mut caveats: Vec<String> = notices.collect();
     let losses = &digest.losses;
     caveats.extend(words::losses(losses.lost_samples, losses.map_overflows, losses.dropped_events));
+    if digest.has_estimated_calls {
+        caveats.push("some syscall counts are estimates, which may leave out rare calls".into());
+    }
     if let missing @ 1.. = losses.missing_events {
         caveats.push(format!("{} missing from the recording", units::counted(missing, "event")));
     }

@@ -114,7 +114,7 @@ pub fn syscalls(pid: u32, name: &str, count: u64, errors: u64) -> Syscalls {
         ..Call::default()
     };
     let (process, interval_ns) = (process(pid), 1_000_000_000);
-    Syscalls { process, interval_ns, part: 1, parts: 1, calls: vec![call] }
+    Syscalls { process, interval_ns, part: 1, parts: 1, calls: vec![call], ..Syscalls::default() }
 }
 
 /// An event of each type that carries text, with `text` in front of every free-form string.

@@ -131,7 +131,9 @@ fn syscalls(syscalls: &Syscalls) -> Option<String> {
     let busiest: Vec<String> = busiest
         .map(|call| format!("{} {}", escaped(&call.name), units::rate(call.rate_per_sec)))
         .collect();
-    let mut text = format!("{:>8}  {}", units::rate(total), busiest.join(", "));
+    let mark = if syscalls.estimated == Some(true) { "~" } else { "" };
+    let mut text =
+        format!("{:>8}  {}", format!("{mark}{}", units::rate(total)), busiest.join(", "));
     let errnos = calls.iter().flat_map(|call| call.errnos.iter().map(move |errno| (call, errno)));
     if let Some((call, errno)) = errnos.max_by_key(|(_, errno)| errno.count) {
         let (count, errno) = (units::count(errno.count), escaped(&errno.name));

@@ -1,27 +1,8 @@
 //! Names for processes, frames and verdicts, and the escaping of text that comes from a target.
 
-use std::borrow::Cow;
-
 use super::units;
 use crate::event::{ClearReason, Exit, Frame, LeakKind, Process, Source, Verdict};
-
-/// Whether a terminal would obey this character, or it would break or reorder a line.
-pub fn needs_escape(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}')
-        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        || matches!(c, '\u{fffe}' | '\u{ffff}')
-}
-
-/// Escapes each control character, as in `\u{1b}`.
-pub fn escaped(text: &str) -> Cow<'_, str> {
-    if !text.contains(needs_escape) {
-        return text.into();
-    }
-    let spell =
-        |c: char| if needs_escape(c) { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(spell).collect()
-}
+pub use crate::model::text::{escaped, needs_escape};
 
 /// As syslog names it: `nginx[4021]`.
 pub fn process(process: &Process) -> String {

@@ -118,7 +118,7 @@ in_c_and_cpp! {
     jemalloc: Allocator::shared("-DMALLOCX -ljemalloc", "libjemalloc"),
     jemalloc_static: Allocator::linked_in("-DMALLOCX -Wl,-u,malloc -l:libjemalloc_pic.a -lm"),
     tcmalloc: Allocator::shared("-ltcmalloc_minimal", "libtcmalloc"),
-    mimalloc: Allocator::shared("-lmimalloc", "libmimalloc"),
+    mimalloc: Allocator::shared("-DMIMALLOC -lmimalloc", "libmimalloc"),
 }
 
 in_c! {
@@ -158,6 +158,44 @@ fn a_preloaded_allocator_is_found_by_run() {
     let leak = first_leak(&mut memtide, "heap");
     assert_eq!(leak["location"], leak_location());
     assert!(proc::read(leak.int("pid") as u32, "maps").contains("libjemalloc"));
+}
+
+#[test]
+fn the_blocks_that_a_thread_leaves_in_glibcs_cache_are_not_freed_twice() {
+    let mut target = Process::ready(&mut workload("heap.c"));
+    // Later threads take over the first one's stack, and libc allocates nothing for them.
+    let before = target.ask("pass-a-thread")["free_count"];
+    let mut memtide = watch(&target, EXACT);
+    let frees = target.ask("pass-a-thread")["free_count"] - before;
+    assert_eq!(memtide.stop().total("free_count"), frees);
+}
+
+#[test]
+fn only_the_sampled_calls_of_malloc_have_their_return_trapped() {
+    let mut target =
+        Process::ready(&mut Workload::new("return_traps.c").flags("-O0 -fno-builtin").command());
+    for (kind, expected) in [("multi", 5000..=5000), ("session", 1..=50)] {
+        let mut memtide = watch(&target, &format!("--heap on --experiment-uprobes {kind}"));
+        let figures = target.ask("again");
+        assert!(expected.contains(&figures["trapped"]), "with {kind}: {figures:?}");
+        assert_eq!(memtide.stop().total("malloc_count"), figures["calls"]);
+    }
+}
+
+#[test]
+fn a_program_whose_loader_is_held_up_is_probed_once_it_has_run() {
+    let (folder, program) = (scratch(), Workload::new("leak.c").build());
+    // The loader reads what it is to preload before the C library, and this blocks until it is written.
+    let pipe = folder.path().join("pipe");
+    output_of(Command::new("mkfifo").arg(&pipe));
+    let mut command = Command::new(program);
+    let target = Process::spawn(command.env("LD_PRELOAD", &pipe));
+    let mut memtide = judge(&target);
+    memtide.observe(2.0);
+    assert!(!proc::read(target.pid(), "maps").contains("libc.so"));
+    std::fs::write(&pipe, "").unwrap();
+    assert_eq!(first_leak(&mut memtide, "heap")["location"], leak_location());
+    assert_eq!(memtide.stop().of("notice"), [] as [Value; 0]);
 }
 
 fn assert_no_allocator(memtide: &mut Memtide, pid: u32) {

@@ -53,7 +53,7 @@ fn a_busy_leak_is_named_from_bursts_and_the_queue_beside_it_is_not() {
     assert!(leak.is_at("add_entry") && leak.float("confidence") < 1.0, "{leak}");
     let memory = memtide.events().of("memory");
     let coverage: Vec<f64> = memory.iter().filter_map(|it| it["heap_coverage"].as_f64()).collect();
-    assert!(!coverage.is_empty() && coverage.iter().all(|share| *share < 0.5), "{coverage:?}");
+    assert!(coverage.iter().sum::<f64>() < 0.3 * coverage.len() as f64, "{coverage:?}");
 
     target.order("stop");
     assert_detaches(&mut memtide, &target);

@@ -131,3 +131,23 @@ fn a_full_cache_with_turnover_is_no_leak_to_a_late_watcher() {
     assert!(live > 6.0 * MIB, "the new entries were not seen to pile up");
     assert_eq!(memtide.stop().opened(), [] as [Value; 0]);
 }
+
+#[test]
+fn a_native_leak_names_the_global_that_holds_it() {
+    let target = Process::ready(&mut workload("leak.c"));
+    let leak = first_leak(&mut watch(&target, JUDGE), "heap");
+    assert!(leak["holder"] == "leaked" && leak["holder_kind"] == "global", "{leak}");
+}
+
+#[test]
+fn a_native_leak_says_that_nothing_holds_it() {
+    let target = Process::ready(workload("storm.c").arg("heap"));
+    assert_eq!(first_leak(&mut watch(&target, JUDGE), "heap")["holder_kind"], "nothing");
+}
+
+#[test]
+fn growth_that_the_probed_allocator_cannot_explain_says_so() {
+    let target = Process::ready(workload("storm.c").arg("pool"));
+    let leak = first_leak(&mut judge(&target), "unattributed");
+    assert!(leak.text("message").contains("allocator hands out far less"), "{leak}");
+}

@@ -27,6 +27,7 @@ mod safety;
 mod schema;
 mod scripts;
 mod shipped;
+mod slices;
 mod stacks;
 mod support;
 mod syscalls;

@@ -55,8 +55,7 @@ fn its_growth_is_named_with_its_own_functions() {
 }
 
 /// The last `memory` event after adding keys, and the change in `used_memory`.
-fn fill(arguments: &str) -> (Value, f64) {
-    let redis = Redis::start();
+fn fill(redis: &Redis, arguments: &str) -> (Value, f64) {
     let before = redis.info("used_memory");
     let mut memtide = watch(&redis.process, "--interval 200ms --heap on");
     output_of(&mut redis.benchmark(&format!("{ADD_KEYS} -P 100 {arguments}")));
@@ -67,7 +66,7 @@ fn fill(arguments: &str) -> (Value, f64) {
 
 #[test]
 fn live_bytes_follow_used_memory() {
-    let (memory, used) = fill("-d 1000 -n 40000");
+    let (memory, used) = fill(&Redis::start(), "-d 1000 -n 40000");
     assert_within(15.0, "heap_live_bytes", memory.float("heap_live_bytes"), used);
     assert_within(15.0, "heap_footprint_bytes", memory.float("heap_footprint_bytes"), used);
 }
@@ -75,6 +74,19 @@ fn live_bytes_follow_used_memory() {
 /// With values of three bytes, the allocator's rounding is a large part of what redis counts.
 #[test]
 fn the_footprint_follows_used_memory_with_tiny_values() {
-    let (memory, used) = fill("-n 100000");
+    let (memory, used) = fill(&Redis::start(), "-n 100000");
     assert_within(15.0, "heap_footprint_bytes", memory.float("heap_footprint_bytes"), used);
+}
+
+#[test]
+#[ignore = "part of --full"]
+fn a_build_with_its_allocator_inlined_is_counted_and_its_growth_is_named() {
+    let redis = Redis::start_from(from_conda_forge("redis-server", "8.8"));
+    // Each key is set ten times, so that a free which goes unseen would show.
+    let (memory, used) = fill(&redis, "-d 1000 -n 100000 -r 10000");
+    assert_within(15.0, "heap_footprint_bytes", memory.float("heap_footprint_bytes"), used);
+
+    let mut memtide = judge(&redis.process);
+    let _writer = Process::spawn(&mut redis.benchmark(&format!("{ADD_KEYS} -d 500 -n 3000000")));
+    assert!(first_leak(&mut memtide, "heap").functions().contains(&"processInputBuffer"));
 }

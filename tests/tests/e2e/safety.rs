@@ -52,6 +52,35 @@ fn an_allocator_that_switches_fibers_in_a_call_is_unharmed() {
 }
 
 #[test]
+fn an_allocator_whose_lock_may_switch_fibers_is_left_alone_with_a_notice() {
+    let program = Workload::new("fibers.c").flags("-DIN_LOCKS -Wl,--no-as-needed -ljemalloc");
+    let mut target = Process::ready(&mut program.command());
+    let mut memtide = watch(&target, EXACT);
+    assert!(target.ask("again")["allocations"] >= 2000);
+    let notice = memtide.wait_for("a notice", |event| event["code"] == "probe_failed");
+    assert!(notice.text("message").contains("fibers replaces pthread_mutex_lock"), "{notice}");
+    assert_eq!(proc::breakpoints(target.pid()), 0);
+}
+
+#[test]
+fn handlers_on_a_signal_stack_are_unharmed() {
+    assert_unharmed("signal-stack");
+}
+
+#[test]
+fn a_daemon_that_is_suspended_takes_its_probes_off_and_puts_them_back() {
+    let target = Process::ready(&mut control_flow("plain"));
+    let mut memtide = watch(&target, EXACT);
+    assert!(proc::breakpoints(target.pid()) > 0);
+    memtide.process.signal(Signal::TSTP);
+    wait_until("it has stopped", || proc::status(memtide.process.pid(), "State").starts_with('T'));
+    assert_eq!(proc::breakpoints(target.pid()), 0);
+    memtide.process.signal(Signal::CONT);
+    wait_until("its probes are back", || proc::breakpoints(target.pid()) > 0);
+    memtide.stop();
+}
+
+#[test]
 fn longjmp_out_of_a_probed_call_is_unharmed() {
     assert_unharmed("longjmp");
 }

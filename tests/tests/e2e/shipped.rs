@@ -149,5 +149,8 @@ fn a_leak_tells_how_much_how_soon_and_what_to_do() {
     assert!(leak.float("unreclaimable_bytes") >= 0.75 * WINDOW * MIB, "{leak}");
     assert!(leak.float("explained_share") > 0.75, "{leak}");
     assert!(leak.list("evidence").contains(&"old_blocks_stay".into()), "{leak}");
-    assert!(leak.text("next_step").contains(&format!("inspect --pid {}", target.pid())), "{leak}");
+    assert!(
+        leak["holder"] == "leaked" && leak.text("next_step").contains(&leak_location()),
+        "{leak}"
+    );
 }

@@ -2,6 +2,10 @@
  * other calls back into the script. */
 #if defined PYTHON
 #include <Python.h>
+
+#include <linux/hw_breakpoint.h>
+#include <linux/perf_event.h>
+#include <sys/syscall.h>
 #elif defined RUBY
 #include <ruby.h>
 #else
@@ -30,6 +34,21 @@ static PyObject *lose_reference(PyObject *, PyObject *) {
     Py_RETURN_NONE;
 }
 
+static PyObject *take_reference(PyObject *, PyObject *object) {
+    Py_INCREF(object);
+    Py_RETURN_NONE;
+}
+
+/* As a debugger would. */
+static PyObject *take_debug_registers(PyObject *, PyObject *) {
+    static long unwritten;
+    struct perf_event_attr watch = {.type = PERF_TYPE_BREAKPOINT, .size = sizeof watch,
+                                    .bp_type = HW_BREAKPOINT_W, .bp_addr = (long)&unwritten,
+                                    .bp_len = sizeof unwritten, .exclude_kernel = 1};
+    while (syscall(SYS_perf_event_open, &watch, 0, -1, -1, 0) >= 0) {}
+    Py_RETURN_NONE;
+}
+
 static PyObject *call_back(PyObject *, PyObject *function) {
     Py_XDECREF(PyObject_CallObject(function, NULL));
     Py_RETURN_NONE;
@@ -39,6 +58,8 @@ PyMODINIT_FUNC PyInit_native(void) {
     static PyMethodDef methods[] = {
         {"leak", leak, METH_NOARGS, NULL},
         {"lose_reference", lose_reference, METH_NOARGS, NULL},
+        {"take_reference", take_reference, METH_O, NULL},
+        {"take_debug_registers", take_debug_registers, METH_NOARGS, NULL},
         {"call_back", call_back, METH_O, NULL},
         {0}};
     static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "native", .m_methods = methods};

@@ -45,6 +45,16 @@ def sessions():
         SESSIONS[number] = Session(number)  # keeps sessions
 
 
+def create(number):
+    return Session(number)  # makes helped
+
+
+def helped():
+    for _ in range(KEPT_EACH):
+        session = create(next(NUMBERS))
+        SESSIONS[session.number] = session  # keeps helped
+
+
 def apart():
     for _ in range(KEPT_EACH):
         session = Session(next(NUMBERS))  # makes apart
@@ -79,6 +89,28 @@ def counted():
 
     for _ in range(3 * KEPT_EACH):
         native.lose_reference()  # keeps counted
+
+
+def passed():
+    import native
+
+    for _ in range(2 * KEPT_EACH):
+        session = Session(next(NUMBERS))
+        native.take_reference(session)  # keeps passed
+        session.before = session.number
+
+
+def secrets():
+    for _ in range(KEPT_EACH):
+        key = f"{os.environ['SECRET']}{next(NUMBERS)}"
+        SESSIONS[key] = Session(key, {os.environ["SECRET"]: key})
+
+
+def unwatchable():
+    import native
+
+    native.take_debug_registers()
+    linked()
 
 
 def healthy():

@@ -9,12 +9,12 @@ import sys
 import threading
 import time
 
-kept, journal, chain = [], bytearray(), None
+kept, journal = [], bytearray()
 
 
 class Visit:
-    def __init__(self, before=None):
-        self.before = before
+    def __init__(self):
+        self.before = None
 
 
 def churn():
@@ -32,12 +32,6 @@ def objects():
 
 def container():
     journal.extend(b"j" * 20_000)  # leaks container
-
-
-def linked():
-    global chain
-    for _ in range(1000):
-        chain = Visit(chain)
 
 
 def garbage():
@@ -119,6 +113,6 @@ if __name__ == "__main__":
         thread()
     elif way:
         threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0))).start()
-        loop(way) if way in (garbage, linked) else loop(churn, way)
+        loop(way) if way is garbage else loop(churn, way)
     for line in sys.stdin:
         obey(line.strip())

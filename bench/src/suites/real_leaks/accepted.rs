@@ -28,7 +28,8 @@ impl Accepted {
         let (function, place) = location.rsplit_once(" (").unwrap_or((location, ""));
         // Rust puts a path before a name, and gcc a suffix such as `.part.0` after it.
         let name = function.rsplit("::").next().and_then(|name| name.split(['.', '<']).next());
-        name.is_some_and(|name| self.functions.contains(&name))
+        self.functions.contains(&function)
+            || name.is_some_and(|name| self.functions.contains(&name))
             || self.lines.iter().any(|line| place.strip_suffix(')') == Some(line))
     }
 }

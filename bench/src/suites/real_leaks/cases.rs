@@ -101,6 +101,16 @@ pub const ALL: &[Case] = &[
         small_objects: true,
     },
     Case {
+        name: "python-dateutil",
+        report: "https://github.com/dateutil/dateutil/issues/635",
+        package: Package::Wheel("python-dateutil"),
+        leaking: "2.7.5",
+        fixed: "2.8.2",
+        workload: "dateutil_offsets.py",
+        functions: &["_TzOffsetFactory.__call__"],
+        small_objects: true,
+    },
+    Case {
         name: "ruby-json",
         report: "https://github.com/ruby/json/pull/659",
         package: Package::Interpreter(Ruby),

@@ -17,7 +17,11 @@ use crate::model::ids::{Address, Moment};
 use crate::model::traffic::{Call, Gauges, Payload, Role, SocketId, ThreadId};
 use crate::protocol::http::{Foreign, Server, Step};
 
-const MAX_CONNECTIONS: usize = 65_536;
+/// For a process's connections. Those with no request in hand may fill only half, so that clients
+/// which never finish a head leave room for the others.
+const MAX_CONNECTION_BYTES: usize = 16 << 20;
+/// About what is kept of a connection to a database.
+const BACKEND_BYTES: usize = 2048;
 const MAX_THREADS: usize = 4096;
 /// When there is no more room, those that have been silent for this long are forgotten.
 const IDLE_LIFE: Duration = Duration::from_secs(60);
@@ -30,7 +34,10 @@ pub struct Traffic {
     /// The protocols that it serves and memtide cannot read.
     pub foreign: BTreeSet<Foreign>,
     pub has_served: bool,
+    /// Connections that were forgotten in mid-request for want of room, until they are reported.
+    pub dropped: u64,
     connections: HashMap<SocketId, Connection>,
+    connection_bytes: usize,
     workers: HashMap<ThreadId, Worker>,
     /// When each request in hand began, with a number to tell those of one moment apart.
     open: BTreeSet<(Moment, u64)>,
@@ -49,6 +56,16 @@ struct Connection {
     started: Option<(Moment, Gauges, u64)>,
     open: VecDeque<Open>,
     used_at: Moment,
+}
+
+impl Connection {
+    fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.server.pending_bytes()
+            + BACKEND_BYTES * usize::from(self.outgoing.is_known())
+            + self.open.capacity() * size_of::<Open>()
+            + self.open.iter().map(|open| open.served.path.len()).sum::<usize>()
+    }
 }
 
 struct Open {
@@ -101,8 +118,7 @@ impl Traffic {
             payloads.clear();
         }
         self.make_room(now);
-        let mut connection =
-            call.socket.map(|(socket, _)| self.connections.remove(&socket).unwrap_or_default());
+        let mut connection = call.socket.map(|(socket, _)| self.take_out(socket));
         if let Some(connection) = connection.as_mut().filter(|_| call.role == Role::Receive) {
             payloads.iter().for_each(|payload| self.receive(connection, call, payload, now));
         }
@@ -143,8 +159,31 @@ impl Traffic {
             _ => {}
         }
         connection.used_at = now;
-        if self.connections.len() < MAX_CONNECTIONS || !connection.open.is_empty() {
+        self.put_back(socket, connection);
+    }
+
+    fn take_out(&mut self, socket: SocketId) -> Connection {
+        let known = self.connections.remove(&socket);
+        self.connection_bytes -= known.as_ref().map_or(0, Connection::bytes);
+        known.unwrap_or_default()
+    }
+
+    fn put_back(&mut self, socket: SocketId, mut connection: Connection) {
+        connection.open.shrink_to_fit();
+        let room = MAX_CONNECTION_BYTES / if connection.open.is_empty() { 2 } else { 1 };
+        let bytes = self.connection_bytes + connection.bytes();
+        if bytes <= room {
+            self.connection_bytes = bytes;
             self.connections.insert(socket, connection);
+            return;
+        }
+        self.dropped +=
+            u64::from(!connection.open.is_empty() || !connection.server.is_between_requests());
+        for Open { key, reader, tangles, .. } in connection.open {
+            self.open.remove(&key);
+            if let Some(worker) = self.workers.get_mut(&reader) {
+                worker.hand_over(tangles, true);
+            }
         }
     }
 
@@ -242,7 +281,7 @@ impl Traffic {
 
     /// The requests in hand go uncounted, and each connection is read anew from its next request.
     fn start_over(&mut self) {
-        (self.connections, self.workers, self.open) = Default::default();
+        (self.connections, self.connection_bytes, self.workers, self.open) = Default::default();
     }
 
     fn make_room(&mut self, now: Moment) {
@@ -259,11 +298,13 @@ impl Traffic {
         self.connections.retain(|_, it| {
             !it.open.is_empty() || it.outgoing.is_known() || now - it.used_at < IDLE_LIFE
         });
+        self.connection_bytes = self.connections.values().map(Connection::bytes).sum();
         self.workers.retain(|_, worker| worker.is_needed(now, IDLE_LIFE));
     }
 
     /// For a process that has ended with requests in hand.
     pub fn abandon(&mut self, now: Moment) {
+        self.connection_bytes = 0;
         for open in self.connections.drain().flat_map(|(_, connection)| connection.open) {
             self.routes.add(Served {
                 aborted: true,

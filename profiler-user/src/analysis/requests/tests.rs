@@ -144,3 +144,18 @@ fn any_number_of_urls_and_connections_leaves_a_bounded_state_and_every_count() {
     assert_eq!(routes.iter().map(|route| route.count).sum::<u64>(), 100_000);
     assert!(scene.traffic.routes.take_requests(|_| jiff::Timestamp::UNIX_EPOCH).len() <= 31);
 }
+
+#[test]
+fn clients_that_never_finish_a_head_are_bounded_and_counted_and_leave_room_for_others() {
+    let mut scene = Scene::default();
+    let head = format!("GET /half HTTP/1.1\r\nCookie: {}", "a".repeat(60_000));
+    for socket in 1..=1000 {
+        scene.call(1, Role::Receive, socket, head.len() as u64, head.as_bytes());
+    }
+    let kept = scene.traffic.connections.len();
+    assert!(kept * head.len() <= MAX_CONNECTION_BYTES / 2);
+    assert_eq!(kept as u64 + scene.traffic.dropped, 1000);
+    assert_eq!(scene.reads(1, 2000, &["/whole"]).answers(1, 2000).routes()[0].count, 1);
+    (1..=2000).for_each(|socket| _ = scene.call(1, Role::Close, socket, 0, b""));
+    assert_eq!(scene.traffic.connection_bytes, 0);
+}

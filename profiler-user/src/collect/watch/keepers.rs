@@ -114,7 +114,7 @@ impl Keepers {
         for Addition { time, by, entries, route } in added {
             self.samples.extend((tick.site_of)(&by).map(|by| Addition {
                 time,
-                by,
+                by: by.site,
                 entries,
                 route,
             }));

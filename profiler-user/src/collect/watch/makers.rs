@@ -2,13 +2,16 @@
 //!
 //! A line that churns takes a slot and gives it back, again and again. One that leaks takes it for
 //! good. So the last birth in a slot that stays taken is a sample, and a census tells who holds it.
+//!
+//! An object that only its reference count keeps is not its maker's fault, but that of the code which
+//! took a reference and never dropped it. So for those, each rise of the count is looked at too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::time::Duration;
 
 use super::{Armed, Hit, Tick};
-use crate::host::resident::Resident;
+use crate::host::resident::{Resident, WORD};
 use crate::inspect::census::Request;
 use crate::kernel::WatchTerms;
 use crate::model::census::Maker;
@@ -35,10 +38,13 @@ const COLLECTED_REACH: (f64, f64) = (8.0, 15.0);
 /// More would not make the lines' shares any surer.
 const ENOUGH_KEPT: usize = 48;
 const MAX_SAMPLES: usize = 1024;
+/// The last rises of an object's count that are kept.
+const MAX_TAKERS: usize = 8;
 
 pub struct Makers {
     specimen: Specimen,
     life: Life,
+    seeks_takers: bool,
     slots: Vec<Slot>,
     samples: Vec<Sample>,
     /// The count of collections when the samples were last reviewed.
@@ -52,6 +58,8 @@ struct Slot {
     collections: u64,
     gives_up_at: Moment,
     birth: Option<(Moment, Box<StackCopy>)>,
+    /// The stacks that have taken a reference since, oldest first.
+    takers: VecDeque<Box<StackCopy>>,
     route: Option<RouteId>,
 }
 
@@ -76,8 +84,15 @@ enum Fate {
 }
 
 impl Makers {
-    pub fn new(specimen: Specimen, life: Life) -> Self {
-        Self { specimen, life, slots: Vec::new(), samples: Vec::new(), collections: 0 }
+    pub fn new(specimen: Specimen, life: Life, seeks_takers: bool) -> Self {
+        Self {
+            specimen,
+            life,
+            seeks_takers,
+            slots: Vec::new(),
+            samples: Vec::new(),
+            collections: 0,
+        }
     }
 
     pub fn wants_more(&self) -> bool {
@@ -96,11 +111,16 @@ impl Makers {
     /// Returns the object, for a birth.
     pub fn take_hit(&mut self, hit: Hit) -> Option<Address> {
         let slot = self.slots.iter_mut().find(|it| it.armed.watchpoint.id == hit.watchpoint)?;
-        let is_birth = slot.armed.note(&hit).is_some_and(|it| self.life.is_birth(it, hit.value));
+        let before = slot.armed.note(&hit);
+        let is_birth = before.is_some_and(|before| self.life.is_birth(before, hit.value));
         if is_birth || hit.value == 0 {
             (slot.birth, slot.route) =
                 (hit.stack.filter(|_| is_birth).map(|it| (hit.time, it)), None);
             slot.gives_up_at = slot.gives_up_at.max(slot.armed.since + LONGEST_WATCH);
+            slot.takers.clear();
+        } else if self.seeks_takers && before == Some(hit.value - 1) {
+            slot.takers.extend(hit.stack);
+            slot.takers.drain(..slot.takers.len().saturating_sub(MAX_TAKERS));
         }
         is_birth.then_some(slot.object)
     }
@@ -147,7 +167,10 @@ impl Makers {
             return (tick.now < slot.gives_up_at + SETTLING_TIME * u32::from(is_settling))
                 .then_some(slot);
         };
-        let (tenant, site) = (tenant?, (tick.site_of)(stack)?);
+        let tenant = tenant?;
+        // The interpreter's own references are seldom lost, so an extension's comes first.
+        let writers = [stack].into_iter().chain(&slot.takers).filter_map(|it| (tick.site_of)(it));
+        let site = writers.max_by_key(|writer| writer.is_extension)?.site;
         self.samples.push(Sample {
             object: slot.object,
             born: *born,
@@ -173,17 +196,28 @@ impl Makers {
         let is_wanted = tick.may_arm() && self.wants_more() && self.samples.len() < MAX_SAMPLES;
         let object =
             is_wanted.then(|| slots.coming_slot(tick.memory, self.specimen, skip)).flatten();
+        // A list of free slots that changes while it is read can lead anywhere.
+        let object =
+            object.filter(|&it| it.is_multiple_of(WORD) && tick.memory.region(it).is_some());
         let Some(object) =
             object.map(Address).filter(|&it| self.slots.iter().all(|slot| slot.object != it))
         else {
             return Ok(None);
         };
-        let (address, stack_at_value) =
-            (Address(self.life.word_of(object.0)), self.life.first_value());
+        let address = Address(self.life.word_of(object.0));
+        let stack_at_value = self.life.first_value().filter(|_| !self.seeks_takers);
         let armed = tick.arm(WatchTerms { address, max_hits: MAX_HITS, stack_at_value })?;
         let doublings = fastrand::u32(..).trailing_zeros().min(MAX_PATIENCE_DOUBLINGS);
         let gives_up_at = tick.now + LEAST_PATIENCE * (1 << doublings);
-        Ok(Some(Slot { object, armed, collections, gives_up_at, birth: None, route: None }))
+        Ok(Some(Slot {
+            object,
+            armed,
+            collections,
+            gives_up_at,
+            birth: None,
+            takers: VecDeque::new(),
+            route: None,
+        }))
     }
 
     /// Strikes off the samples that have died. Another line may take the slot of one for good, and

@@ -11,13 +11,13 @@ use std::time::Duration;
 
 use self::keepers::Keepers;
 use self::makers::Makers;
-use super::sampler::Sampler;
+use super::sampler::{Sampler, Writer};
 use crate::host::process;
 use crate::host::resident::{Resident, Unmetered};
 use crate::inspect::census::{Answer, Guide, Request};
 use crate::kernel::{Kernel, WatchTerms, Watchpoint, Watchpoints};
-use crate::model::census::{Additions, Holder, Maker};
-use crate::model::ids::{Address, Moment, Pid, SiteId, WatchpointId};
+use crate::model::census::{Additions, Holder, HolderKind, Maker};
+use crate::model::ids::{Address, Moment, Pid, WatchpointId};
 use crate::model::plan::Subject;
 use crate::model::record::StackCopy;
 use crate::model::traffic::RouteId;
@@ -84,7 +84,7 @@ struct Tick<'a> {
     watchpoints: &'a Watchpoints,
     /// Whether a thread that has no watchpoints has started.
     has_new_threads: &'a dyn Fn(u64) -> bool,
-    site_of: &'a mut dyn FnMut(&StackCopy) -> Option<SiteId>,
+    site_of: &'a mut dyn FnMut(&StackCopy) -> Option<Writer>,
 }
 
 /// A watchpoint, with the writes that have come from it.
@@ -142,7 +142,13 @@ impl Watch {
         let specimen = guide.specimens.get(&(pile.holder.clone(), pile.type_name.clone()));
         let length = pile.container.and_then(|id| Some((id, *guide.lengths.get(&id)?)));
         Ok(Self {
-            makers: specimen.map(|&specimen| Makers::new(specimen, guide.objects.life())),
+            makers: specimen.map(|&specimen| {
+                Makers::new(
+                    specimen,
+                    guide.objects.life(),
+                    pile.holder.kind == HolderKind::ReferenceCount,
+                )
+            }),
             keepers: length.map(|(id, address)| Keepers::new(id, address)),
             memory: Resident::open(subject.thread, Unmetered)?,
             account: Account::default(),

@@ -63,6 +63,10 @@ impl Censuses {
         self.taken.len()
     }
 
+    pub fn count_within(&self, now: Moment, span: Duration) -> usize {
+        self.taken.iter().filter(|census| now - census.at <= span).count()
+    }
+
     pub fn last(&self) -> Option<&Census> {
         self.taken.back().map(Rc::as_ref)
     }

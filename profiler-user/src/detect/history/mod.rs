@@ -41,6 +41,7 @@ pub struct History {
     pub heap: SiteHistory,
     /// Running totals of allocations and of frees.
     pub heap_calls: Timeline<(u64, u64)>,
+    allocated_bytes: Timeline<u64>,
     /// Allocations less frees, since the first of those totals.
     pub net_blocks: Levels,
     /// All that heap probes see. It shows a cycle whose memory the allocator never gives back.
@@ -81,6 +82,7 @@ impl History {
             collections,
             heap,
             heap_calls,
+            allocated_bytes: Timeline::default(),
             net_blocks: Levels::default(),
             heap_levels: Levels::default(),
             heap_level: (0.0, 0.0),
@@ -106,7 +108,8 @@ impl History {
                 self.sizes.push(now, bytes, open_files, window)
             }
             Observation::Collections(reading) => self.collections.push(now, *reading, window),
-            &Observation::HeapCalls { at, allocations, frees } => {
+            &Observation::HeapCalls { at, allocations, frees, bytes } => {
+                bytes.into_iter().for_each(|bytes| self.allocated_bytes.push(at, bytes, window));
                 self.heap_calls.push(at, (allocations, frees), window);
                 self.net_blocks.push(at, allocations as f64 - frees as f64, window);
             }
@@ -148,6 +151,7 @@ impl History {
         {
             self.last_heap_sites = self.summaries(Source::Malloc);
             (self.heap, self.heap_calls, self.net_blocks, self.bursts) = Default::default();
+            self.allocated_bytes = Timeline::default();
             self.heap_level.0 = self.heap_level.1;
         }
         if is_new_sampling {
@@ -295,6 +299,12 @@ impl History {
             self.bursts.bursts.iter().map(|burst| burst.span.end - burst.span.start).sum();
         (!probed.is_zero())
             .then(|| live.map(|(_, it)| it.weight.size).sum::<f64>() / probed.as_secs_f64())
+    }
+
+    /// The bytes a second that the probed allocator hands out, freed or not.
+    pub fn allocation_rate(&self, now: Moment) -> Option<f64> {
+        self.watched_heap(now)?;
+        self.allocated_bytes.curve(|&bytes| bytes as f64).slope()
     }
 
     /// Allocations less frees, over the last window of probes.

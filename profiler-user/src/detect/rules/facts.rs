@@ -8,10 +8,10 @@ use crate::detect::history::{Garbage, Growth, History, HolderGrowth, SiteHistory
 use crate::detect::leaks::Leaks;
 use crate::detect::object_search::ObjectSearch;
 use crate::detect::parameters::{
-    COLLECTION_PATIENCE_WINDOWS, LEAST_HELD_RATE, LEAST_LEAKED_OBJECT_BYTES,
+    COLLECTION_PATIENCE_WINDOWS, FLAT_SHARE, LEAST_HELD_RATE, LEAST_LEAKED_OBJECT_BYTES,
     LEAST_RESIDENT_OBJECT_SHARE, LEAST_SITE_GROWTH_BYTES, LEAST_UNEXPLAINED_SHARE,
-    LEAST_UNNAMED_BYTES, MAIN_SHARE, MAX_GARBAGE_SHARE, MAX_SUSPECTS, UNNAMED_WAIT_WINDOWS,
-    patience,
+    LEAST_UNNAMED_BYTES, LONGEST_LOOK_PATIENCES, MAIN_SHARE, MAX_GARBAGE_SHARE, MAX_SUSPECTS,
+    UNNAMED_WAIT_WINDOWS, patience,
 };
 use crate::detect::services::Services;
 use crate::event::SiteSummary;
@@ -39,6 +39,7 @@ pub enum Obstacle {
     Garbage,
     SmallObjects,
     Budget,
+    OtherAllocator,
     NoMatch,
 }
 
@@ -71,6 +72,12 @@ impl Obstacle {
                 "probes within the budget single out no stack; --heap on may",
                 format!(
                     "Run `memtide watch --pid {pid} --heap on` for two windows, which slows it."
+                ),
+            ),
+            Self::OtherAllocator => (
+                "its probed allocator hands out far less than that, so it comes by another way",
+                format!(
+                    "It may have a pool or an inlined allocator: `memtide doctor --pid {pid}` lists what is probed."
                 ),
             ),
             Self::NoMatch => ("no stack's blocks or mappings grow to match", inspect),
@@ -138,6 +145,17 @@ impl<'a> Facts<'a> {
     pub fn main_pile(&self, bytes_per_sec: f64) -> Option<&'a HolderGrowth> {
         self.growing_holders()
             .find(|it| it.bytes_per_sec >= bytes_per_sec * LEAST_UNEXPLAINED_SHARE)
+    }
+
+    /// Whether a script has yet to have the two censuses that show what grows. Those of many workers,
+    /// or of a large heap, can take several windows.
+    pub fn awaits_censuses(&self) -> bool {
+        let (coverage, longest) =
+            (self.history.coverage, patience(self.window()) * LONGEST_LOOK_PATIENCES);
+        self.is_script()
+            && coverage.takes_census
+            && self.history.censuses.count() < 2
+            && coverage.mappings_since.is_some_and(|since| self.now - since < longest)
     }
 
     /// Whether watchpoints may yet find the line that feeds a holder.
@@ -224,6 +242,12 @@ impl<'a> Facts<'a> {
                 Obstacle::SmallObjects
             }
             HeapMode::Auto if history.watched_heap(self.now).is_none() => Obstacle::Budget,
+            _ if history
+                .allocation_rate(self.now)
+                .is_some_and(|it| it < bytes_per_sec * FLAT_SHARE) =>
+            {
+                Obstacle::OtherAllocator
+            }
             _ => Obstacle::NoMatch,
         };
         Some((growth, obstacle, self.now - since))

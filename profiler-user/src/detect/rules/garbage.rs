@@ -4,7 +4,7 @@ use super::Facts;
 use super::objects;
 use crate::detect::history::Garbage;
 use crate::detect::parameters::{
-    CONFIDENCE_UNCOLLECTED, LEAST_UNCOLLECTED_SHARE, MAX_GARBAGE_SHARE,
+    CONFIDENCE_UNCOLLECTED, LEAST_COUNTED_SHARE, LEAST_UNCOLLECTED_SHARE, MAX_GARBAGE_SHARE,
 };
 use crate::detect::verdict::{Named, Verdicts};
 use crate::event::{Evidence, LeakKind};
@@ -39,5 +39,8 @@ fn is_no_garbage(facts: &Facts<'_>, named: &Named) -> bool {
         all += blocks.bytes;
         garbage += if holder.kind == HolderKind::Cycle { blocks.bytes } else { 0.0 };
     }
-    named.evidence.contains(&Evidence::HolderGrows) || garbage < all * MAX_GARBAGE_SHARE
+    // A census just after a collection finds few old blocks, and stale pointers may reach those.
+    let has_the_pile = all >= named.bytes_per_sec * named.span.as_secs_f64() * LEAST_COUNTED_SHARE;
+    named.evidence.contains(&Evidence::HolderGrows)
+        || (has_the_pile && garbage < all * MAX_GARBAGE_SHARE)
 }

@@ -8,16 +8,19 @@ use crate::detect::history::HolderGrowth;
 use crate::detect::parameters::{
     CENSUS_RATE_MATCH, CONFIDENCE_ADDITIONS, CONFIDENCE_SAMPLED_OBJECTS, LEAST_CENSUS_SPANS,
     LEAST_CONFIRMED_OBJECTS, LEAST_KEPT_OBJECTS, LEAST_RISES, LEAST_UNEXPLAINED_SHARE, MAIN_SHARE,
-    SURE_RISES, WATCH_PROOF_AGES, proof_age,
+    SMALL_BLOCK_BYTES, SURE_RISES, WATCH_PROOF_AGES, proof_age,
 };
 use crate::detect::verdict::{Gauge, Named, Verdicts};
 use crate::event::{Evidence, LeakKind};
+use crate::model::frame::NamedStack;
 use crate::model::ids::SiteId;
 
 pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
     for (rank, growth) in facts.growing_holders().enumerate() {
         let is_own = |named: &mut Named| match objects::holder_of_blocks(facts, named.culprit) {
             _ if named.kind != LeakKind::Heap => false,
+            // It is a faster holder's. Its line may also feed a slower one, such as Perl's table of keys.
+            _ if named.evidence.contains(&Evidence::HolderGrows) => false,
             Some(held) => held.holder == growth.holder,
             // A table that `realloc` moves may be known by its mapping alone.
             None => rank == 0 && is_one_buffer(named),
@@ -32,17 +35,15 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
             own.retain(|named| !is_one_buffer(named));
         }
         let in_blocks: f64 = own.iter().map(|named| named.explains).sum();
-        if in_blocks < growth.bytes_per_sec * MAIN_SHARE {
-            let watched_for = facts.search.watched_for(facts.now, &growth.holder);
-            let is_patient =
-                watched_for.unwrap_or_default() < proof_age(facts.window()) * WATCH_PROOF_AGES;
+        // A constructor's small blocks say less than the line that keeps its objects.
+        if in_blocks < growth.bytes_per_sec * MAIN_SHARE || own.iter().all(is_in_small_blocks) {
             if let Some(named) =
                 is_sure(facts, growth).then(|| by_watchpoints(facts, growth)).flatten()
             {
                 verdicts.named.push(named);
                 verdicts.has_counted_objects = true;
                 continue;
-            } else if is_patient && facts.can_watch(growth) {
+            } else if facts.can_watch(growth) && may_find_line(facts, growth) {
                 verdicts.has_counted_objects = true;
                 continue;
             }
@@ -65,8 +66,20 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
     }
 }
 
+/// Only a census can tell which of the sampled objects the holder has.
+fn may_find_line(facts: &Facts<'_>, growth: &HolderGrowth) -> bool {
+    facts.search.watched_for(facts.now, &growth.holder).is_none_or(|watched_for| {
+        watched_for < proof_age(facts.window()) * WATCH_PROOF_AGES
+            || facts.history.censuses.count_within(facts.now, watched_for) < LEAST_RISES
+    })
+}
+
 fn is_one_buffer(named: &Named) -> bool {
     named.blocks_per_sec * named.span.as_secs_f64() <= 1.0
+}
+
+fn is_in_small_blocks(named: &Named) -> bool {
+    named.bytes_per_sec <= named.blocks_per_sec * SMALL_BLOCK_BYTES
 }
 
 /// Three censuses can rise by chance where a batch is built and dropped, but the size then does not.
@@ -116,9 +129,19 @@ fn by_watchpoints(facts: &Facts<'_>, growth: &HolderGrowth) -> Option<Named> {
     })
 }
 
-/// Whether the location of one site is on the stack of another.
+/// Whether the function at one site's location has called that of another. Its line may differ, as
+/// in a statement of several lines.
 fn calls(facts: &Facts<'_>, outer: SiteId, inner: SiteId) -> bool {
-    let stacks = facts.history.stack(outer).zip(facts.history.stack(inner));
-    stacks
-        .is_some_and(|(outer, inner)| inner.frames.iter().any(|it| it.describe() == outer.location))
+    let Some((outer, inner)) = facts.history.stack(outer).zip(facts.history.stack(inner)) else {
+        return false;
+    };
+    let place =
+        |stack: &NamedStack| stack.frames.iter().position(|it| it.describe() == stack.location);
+    let is_caller = |(caller, callee): (usize, usize)| {
+        let caller = &outer.frames[caller];
+        inner.frames[callee + 1..]
+            .iter()
+            .any(|it| (&it.function, &it.file) == (&caller.function, &caller.file))
+    };
+    outer.location == inner.location || place(outer).zip(place(inner)).is_some_and(is_caller)
 }

@@ -28,4 +28,7 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
             verdicts.named.push(named);
         }
     }
+    if !verdicts.waiting.is_empty() {
+        verdicts.unnamed.retain(|unnamed| unnamed.kind == LeakKind::Descriptor);
+    }
 }

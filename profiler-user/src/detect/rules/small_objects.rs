@@ -31,7 +31,7 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
         return;
     }
 
-    let Some(keeper) = keeper else { return };
+    let Some(keeper) = keeper.filter(|_| !facts.awaits_censuses()) else { return };
     let growth = facts
         .object_growth()
         .or(facts.history.sizes.present_growth().map(|it| it.bytes_per_sec))

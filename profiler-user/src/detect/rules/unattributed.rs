@@ -10,6 +10,9 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
     let Some((Growth { bytes_per_sec: growth, span }, obstacle)) = facts.unnamed_growth() else {
         return;
     };
+    if verdicts.has_counted_objects || facts.awaits_censuses() {
+        return;
+    }
     let (reason, next_step) = obstacle.words(facts.history.description.process.pid);
     let pile = facts.main_pile(growth);
     verdicts.unnamed.push(Unnamed {

@@ -2,6 +2,7 @@
 
 mod bursts;
 mod clearing;
+mod objects;
 mod scripts;
 mod sites;
 mod spans;

@@ -73,6 +73,8 @@ pub trait Objects: Slots {
     /// Otherwise, shows the objects that begin in a part of the heap. With `Counting::Traced`, they
     /// have only their addresses.
     fn scan(&mut self, _: &mut Resident, _: Range<u64>, _: &mut dyn FnMut(Object)) {}
+    /// Takes in the memory that it has added for objects since they were listed.
+    fn catch_up(&mut self, _: &mut Resident) {}
     /// What a pointer leads to. Adds to `parts` for an object, or a part of one.
     fn at(&mut self, memory: &mut Resident, address: u64, parts: &mut Parts) -> Found;
     /// Whether it keeps objects in this page, which `malloc` knows nothing of.

@@ -104,6 +104,7 @@ struct Perl {
     body_arenas: u64,
     /// Start, size and kind, in rising order.
     arenas: Vec<(u64, u32, Arena)>,
+    newest_arena: u64,
     last_arena: usize,
     subroutines: Vec<u64>,
     packages: FxHashMap<u64, String>,
@@ -130,6 +131,7 @@ pub fn open(mut linked: Linked<'_>) -> Result<Box<dyn Objects>, Unfit> {
         head_arenas,
         body_arenas,
         arenas: Vec::new(),
+        newest_arena: 0,
         last_arena: 0,
         subroutines: Vec::new(),
         packages: FxHashMap::default(),
@@ -157,13 +159,11 @@ impl Objects for Perl {
     }
 
     fn list(&mut self, memory: &mut Resident, show: &mut dyn FnMut(Object)) {
-        // An arena's first head has the next arena and the number of heads.
-        let (mut arena, mut parts) = (memory.pointer(self.head_arenas, 0), Parts::default());
-        let mut first_of_lap = 0;
-        while arena != 0 && arena != first_of_lap && self.arenas.len() < MAX_ARENAS {
-            let bytes = memory.half(arena, COUNT).min(1 << 12) * HEAD_BYTES;
-            self.arenas.push((arena, bytes as u32, Arena::Heads));
-            for head in (arena + HEAD_BYTES..arena + bytes).step_by(HEAD_BYTES as usize) {
+        self.catch_up(memory);
+        let mut parts = Parts::default();
+        for &(arena, bytes, _) in self.arenas.iter().filter(|it| it.2 == Arena::Heads) {
+            for head in (arena + HEAD_BYTES..arena + u64::from(bytes)).step_by(HEAD_BYTES as usize)
+            {
                 self.value(memory, head, &mut parts).into_iter().for_each(&mut *show);
                 parts.clear();
                 if self.type_of(memory, head) == self.layout.code_type
@@ -172,12 +172,27 @@ impl Objects for Perl {
                     self.subroutines.push(head);
                 }
             }
+        }
+    }
+
+    fn catch_up(&mut self, memory: &mut Resident) {
+        let mut arena = memory.pointer(self.head_arenas, 0);
+        let known = std::mem::replace(&mut self.newest_arena, arena);
+        if arena == known {
+            return;
+        }
+        self.arenas.retain(|&(.., kind)| kind == Arena::Heads);
+        // An arena's first head has the next older arena and the number of heads.
+        let mut first_of_lap = 0;
+        while ![0, known, first_of_lap].contains(&arena) && self.arenas.len() < MAX_ARENAS {
+            let bytes = memory.half(arena, COUNT).min(1 << 12) * HEAD_BYTES;
+            self.arenas.push((arena, bytes as u32, Arena::Heads));
             // This is Brent's way to find that a list goes in a circle.
             first_of_lap = if self.arenas.len().is_power_of_two() { arena } else { first_of_lap };
             arena = memory.pointer(arena, BODY);
         }
         self.list_body_arenas(memory);
-        self.arenas.sort_unstable();
+        self.arenas.sort();
     }
 
     fn at(&mut self, memory: &mut Resident, address: u64, parts: &mut Parts) -> Found {

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use super::state::{Calls, Gauges, Service, ServiceKey, State, pairs};
 use crate::event::{Cgroup, Health, LeakKind};
+use crate::model::text::escaped;
 
 /// A name after `memtide_`, its help, and how to read it. Counters are those that end in `_total`.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
@@ -43,7 +44,11 @@ const SERVICE: [Metric<Service>; 4] = [
 ];
 
 const SYSCALL: [Metric<Calls>; 3] = [
-    ("syscalls_total", "Syscalls made.", |it| Some(it.count as f64)),
+    (
+        "syscalls_total",
+        "Syscalls made. Under --syscalls auto, a busy host gives estimates.",
+        |it| Some(it.count as f64),
+    ),
     ("syscall_errors_total", "Syscalls that failed.", |it| Some(it.errors as f64)),
     ("syscall_seconds_total", "Time spent in syscalls.", |it| seconds(it.total_ns)),
 ];
@@ -163,7 +168,10 @@ impl Page {
 
 /// One label with its comma. To Prometheus, an empty label is no label.
 fn label(name: &str, value: &str) -> String {
-    let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    // The format has an escape for a newline, and none for any other control character.
+    let lines =
+        value.split('\n').map(|line| escaped(line).replace('\\', r"\\").replace('"', "\\\""));
+    let value = lines.collect::<Vec<_>>().join(r"\n");
     if value.is_empty() { value } else { format!("{name}=\"{value}\",") }
 }
 
@@ -181,4 +189,14 @@ fn cgroup_labels(cgroup: &Cgroup) -> String {
         labels: pairs(&cgroup.labels),
     };
     label("cgroup", &cgroup.cgroup) + &labels(&key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_has_no_control_or_direction_character() {
+        assert_eq!(label("comm", "\"\n\r\x1b\u{202e}"), r#"comm="\"\n\\r\\u{1b}\\u{202e}","#);
+    }
 }

@@ -50,6 +50,7 @@ pub struct Digest {
     pub losses: Losses,
     /// Whether any process was watched for a whole window.
     pub judged: bool,
+    pub has_estimated_calls: bool,
     /// About how many heap blocks were sampled.
     pub heap_samples: u64,
 }
@@ -105,7 +106,10 @@ impl Digest {
         match &event.body {
             Body::Start(start) => self.start(time, start),
             Body::Memory(memory) => self.memory(memory),
-            Body::Syscalls(syscalls) => add_calls(&mut self.calls, &syscalls.calls),
+            Body::Syscalls(syscalls) => {
+                add_calls(&mut self.calls, &syscalls.calls);
+                self.has_estimated_calls |= syscalls.estimated == Some(true);
+            }
             Body::Cgroup(cgroup) => self.cgroup(event, cgroup),
             Body::Leak(leak) => self.findings.leak(event, leak),
             Body::Oom(oom) => self.findings.oom(event, oom),

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use super::Report;
+use crate::model::text::escape_in_json;
 use crate::view::digest::Digest;
 use crate::view::table::Cell;
 use crate::view::words;
@@ -78,14 +79,5 @@ pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
     };
     let json = serde_json::to_string_pretty(&document)?;
     // JSON escapes only the first 32 controls, and a terminal obeys more.
-    Ok(writeln!(out, "{}", escape(&json, |c| c != '\n' && words::needs_escape(c)))?)
-}
-
-/// The same JSON, with some characters that occur only inside its strings written as `\u` escapes.
-pub fn escape(json: &str, unwanted: impl Fn(char) -> bool) -> String {
-    let mut escaped = String::with_capacity(json.len());
-    for c in json.chars() {
-        if unwanted(c) { escaped += &format!("\\u{:04x}", u32::from(c)) } else { escaped.push(c) }
-    }
-    escaped
+    Ok(writeln!(out, "{}", escape_in_json(&json, |c| c != '\n' && words::needs_escape(c)))?)
 }

@@ -1,14 +1,18 @@
 //! The Debian package, under a real systemd.
 
 use std::fs;
+use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
 use super::*;
+use crate::support::elf::Split;
+use crate::support::leak_location;
 
 const CONFIG: &str = "/etc/memtide/memtide.toml";
+const SOCKET: &str = "/run/collector.sock";
 
 /// Runs a script outside the checkout.
 #[track_caller]
@@ -43,6 +47,39 @@ impl Drop for JournalOnFailure {
     }
 }
 
+/// As Debian's PostgreSQL is laid out.
+fn assert_a_template_is_found_by_the_unit_that_starts_it() {
+    let starter = "[Unit]\nWants=base@main.service\n[Service]\nType=oneshot\nRemainAfterExit=on\nExecStart=true\n";
+    fs::write("/etc/systemd/system/base.service", starter).unwrap();
+    fs::write("/etc/systemd/system/base@.service", "[Service]\nExecStart=sleep 999\n").unwrap();
+    sh("systemctl start base");
+    let pid = property("base@main", "MainPID").parse().unwrap();
+    let events = checked_events(&sh("memtide watch --unit base --duration 1s --format json"));
+    assert_eq!(events.pids(), [pid].into());
+    sh("systemctl stop base@main");
+}
+
+/// Its server is a folder, which the client reads as it would any other.
+fn assert_debuginfod_names_a_stripped_program() {
+    let split = Split::new();
+    let served = format!("/srv/symbols/buildid/{}/debuginfo", split.build_id());
+    sh(&format!(
+        "install -D {} {served}; install {} /home/shop",
+        split.debug_file.display(),
+        split.program.display()
+    ));
+    let more = "[Service]\nEnvironment=DEBUGINFOD_URLS=file:///srv/symbols\n";
+    sh(
+        "mkdir /etc/systemd/system/memtide.service.d; sed -i 's/^all = true/&\\ndebuginfod = true/' /etc/memtide/memtide.toml",
+    );
+    fs::write("/etc/systemd/system/memtide.service.d/symbols.conf", more).unwrap();
+    // It ends when its input does.
+    let unit = "[Install]\nAlias=store.service\n[Service]\nExecStart=sh -c 'sleep 999 | /home/shop/leak'\n";
+    fs::write("/etc/systemd/system/shop.service", unit).unwrap();
+    sh("systemctl daemon-reload; systemctl restart memtide shop");
+    journal(&format!("'MEMTIDE_LOCATION={}'", leak_location()));
+}
+
 #[test]
 #[ignore = "needs a guest with systemd: cargo xtask vm"]
 fn the_package_installs_starts_follows_a_unit_across_a_restart_and_purges() {
@@ -58,13 +95,19 @@ fn the_package_installs_starts_follows_a_unit_across_a_restart_and_purges() {
     // Another user's program, in a folder that only that user may read.
     let program = Workload::new("service.c").build();
     sh(&format!("install -d -m700 -o nobody /home/shop; install {} /home/shop", program.display()));
-    let unit = "[Service]\nUser=nobody\nPrivateTmp=yes\nExecStart=/home/shop/service leak\n";
+    let unit = "[Install]\nAlias=store.service\n[Service]\nUser=nobody\nPrivateTmp=yes\nExecStart=/home/shop/service leak\n";
     fs::write("/etc/systemd/system/shop.service", unit).unwrap();
+    sh("systemctl enable -q shop");
+    assert_a_template_is_found_by_the_unit_that_starts_it();
+    // A collector that runs as another user, and lets nobody else write.
+    let collector = UnixDatagram::bind(SOCKET).unwrap();
+    sh(&format!("chown nobody {SOCKET}; chmod 600 {SOCKET}"));
     let config = fs::read_to_string(CONFIG).unwrap().replace("\"1m\"", "\"2s\"");
     let config = config.replace("\"15m\"", "\"8s\"").replace("# \"/var/log", "\"/var/log");
-    let table = "[[target]]\nunit = 'shop'\nheap = 'on'\nlabels.team = 'web'\n";
+    let config = config.replace("# \"tcp://localhost:5140", &format!("\"unix://{SOCKET}"));
+    let table = "[[target]]\nunit = 'store'\nheap = 'on'\nlabels.team = 'web'\n";
     fs::write(CONFIG, config + table).unwrap();
-    // The unit is not running yet, as at boot.
+    // The unit is named by an alias, and is not running yet, as at boot.
     sh("systemctl reload memtide");
     journal("MEMTIDE_CODE=config_reloaded");
     sh("systemctl start shop");
@@ -81,6 +124,11 @@ fn the_package_installs_starts_follows_a_unit_across_a_restart_and_purges() {
     assert_eq!(sh("journalctl -q MEMTIDE_TYPE=memory MEMTIDE_TYPE=health"), "");
     assert_ne!(property("memtide", "WatchdogTimestampMonotonic"), "0");
 
+    collector.set_nonblocking(true).unwrap();
+    assert!(collector.recv(&mut [0; 8000]).is_ok(), "no event came to the socket");
+    drop(collector);
+    assert_debuginfod_names_a_stripped_program();
+
     sh("systemctl stop shop memtide");
     assert_eq!([property("memtide", "Result"), property("memtide", "NRestarts")], ["success", "0"]);
     assert!(sh("grep -c remember_visitor /var/log/memtide/events.jsonl") != "0");
@@ -89,7 +137,13 @@ fn the_package_installs_starts_follows_a_unit_across_a_restart_and_purges() {
     assert!(report.contains("remember_visitor"), "{report}");
 
     sh("dpkg --purge memtide");
-    for path in ["/etc/memtide", "/usr/bin/memtide", "/var/lib/memtide", "/var/log/memtide"] {
+    for path in [
+        "/etc/memtide",
+        "/var/cache/memtide",
+        "/usr/bin/memtide",
+        "/var/lib/memtide",
+        "/var/log/memtide",
+    ] {
         assert!(!Path::new(path).exists(), "{path} is left");
     }
 }

@@ -37,9 +37,9 @@ fn inspected(mut program: Command, way: &str, count: u32) -> (Vec<Value>, f64) {
 fn assert_visits_are_held(program: Command, way: &str, variable: &str) {
     let (events, visits) = inspected(program, way, 40_000);
     let census = events.of("census");
-    // A hash can outweigh what it holds.
-    let row =
-        census.iter().take(if way == "hash" { 3 } else { 1 }).find(|it| it["type_name"] == "Visit");
+    // A hash can outweigh what it holds, and before Python 3.11 so does each instance's own dict.
+    let rows = census.iter().filter(|it| it["type_name"] != "dict");
+    let row = rows.take(if way == "hash" { 3 } else { 1 }).find(|it| it["type_name"] == "Visit");
     assert_within(
         5.0,
         "the number of visits",
@@ -122,6 +122,9 @@ interpreters! {
     python: Language::Python.debian(),
     ruby: Language::Ruby.debian(),
     perl: Language::Perl.debian(),
+    #[ignore = "part of --full"] python_3_8: Language::Python.version("3.8"),
+    #[ignore = "part of --full"] python_3_9: Language::Python.version("3.9"),
+    #[ignore = "part of --full"] python_3_10: Language::Python.version("3.10"),
     #[ignore = "part of --full"] python_3_12: Language::Python.version("3.12"),
     #[ignore = "part of --full"] python_3_13: Language::Python.version("3.13"),
     #[ignore = "part of --full"] python_3_14: Language::Python.version("3.14"),
@@ -129,6 +132,7 @@ interpreters! {
     #[ignore = "part of --full"] ruby_3_2: Language::Ruby.version("3.2"),
     #[ignore = "part of --full"] ruby_3_3: Language::Ruby.version("3.3"),
     #[ignore = "part of --full"] ruby_3_4: Language::Ruby.version("3.4"),
+    #[ignore = "part of --full"] ruby_4_0: Language::Ruby.version("4.0"),
     #[ignore = "part of --full"] perl_5_32: Language::Perl.version("5.32"),
     #[ignore = "part of --full"] perl_5_44: Language::Perl.version("5.44"),
 }

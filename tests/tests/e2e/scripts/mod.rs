@@ -6,8 +6,7 @@ mod profiles;
 mod servers;
 mod versions;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use memtide_tests::*;
@@ -28,15 +27,7 @@ fn start(interpreter: &Interpreter, way: &str) -> Process {
 }
 
 pub fn place(language: Language, comment: &str) -> String {
-    marked(&source(language), comment)
-}
-
-/// How a location ends, for the line that ends with this comment.
-fn marked(script: &Path, comment: &str) -> String {
-    let text = fs::read_to_string(script).unwrap();
-    let line =
-        text.lines().position(|line| line.ends_with(&format!("# {comment}"))).expect(comment);
-    format!("({}:{})", script.file_name().unwrap().display(), line + 1)
+    marked_line(&source(language), comment)
 }
 
 /// native.c, built for an interpreter in a folder of its own.

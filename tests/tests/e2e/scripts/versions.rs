@@ -44,6 +44,7 @@ versions! {
     ruby_3_2: Ruby "3.2" and collections_equal_the_runtimes_own,
     ruby_3_3: Ruby "3.3" and collections_equal_the_runtimes_own,
     ruby_3_4: Ruby "3.4" and collections_equal_the_runtimes_own,
+    ruby_4_0: Ruby "4.0" and collections_equal_the_runtimes_own,
     perl_5_32: Perl "5.32",
     perl_5_44: Perl "5.44",
 }

@@ -61,7 +61,9 @@ pub struct Layout {
     array_length: u32,
     array_capacity: u32,
     array_pointer: u32,
-    object_embedded_flag: u64,
+    /// Up to 3.4 a flag marks an object that has its fields in its slot, and later one that has not.
+    object_embedded_flag: Option<u64>,
+    object_heap_flag: Option<u64>,
     object_count: Option<u32>,
     object_pointer: u32,
     struct_length_mask: u64,
@@ -282,12 +284,16 @@ impl Ruby {
                 bytes = memory.size(address, layout.array_capacity) * WORD;
                 parts.length = Some(Length::at(memory, address, layout.array_length));
             }
-        } else if kind == layout.object_type && !has(layout.object_embedded_flag) {
+        } else if kind == layout.object_type
+            && (layout.object_heap_flag.is_some_and(has)
+                || layout.object_embedded_flag.is_some_and(|it| !has(it)))
+        {
             // From 3.2 the count is in the object's shape. Its class has the maximum over its
-            // instances.
+            // instances, in 16 bits from 4.0.
             let extension = self.extension(memory, class.0);
-            let most =
-                layout.class_most_variables.map_or(0, |offset| memory.half(extension, offset));
+            let most = layout
+                .class_most_variables
+                .map_or(0, |offset| memory.half(extension, offset) & 0xffff);
             used = layout.object_count.map_or(most, |offset| memory.half(address, offset));
             (buffer, bytes, own) =
                 (memory.pointer(address, layout.object_pointer), used * WORD, 0..0);

@@ -11,7 +11,8 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Report, Section, View, flame, json, profile};
+use super::{Report, Section, View, flame, profile};
+use crate::model::text::escape_in_json;
 use crate::view::digest;
 use crate::view::overview::{self, Paragraph};
 use crate::view::table::Cell;
@@ -96,7 +97,8 @@ pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
         flame: Flame::of(report),
         tables: sections.filter(|section| !section.table.rows.is_empty()).map(Grid::of).collect(),
     };
-    let data = json::escape(&serde_json::to_string(&page)?, |c| c == '<' || words::needs_escape(c));
+    let data =
+        escape_in_json(&serde_json::to_string(&page)?, |c| c == '<' || words::needs_escape(c));
     Ok(write!(
         out,
         include_str!("page.html"),

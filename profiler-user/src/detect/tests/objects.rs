@@ -1,0 +1,69 @@
+//! Verdicts from censuses and watchpoints.
+
+use super::*;
+use crate::model::census::{
+    Amount, Census, HeldBlocks, Holder, HolderKind, Holdings, Maker, TypeCount,
+};
+
+const LEAKER: SiteId = SiteId(0);
+const CHURNER: SiteId = SiteId(1);
+
+fn variable(name: &str) -> Holder {
+    Holder { kind: HolderKind::Variable, name: name.into() }
+}
+
+fn held(name: &str, bytes: f64) -> Holdings {
+    let amount = Amount { count: bytes as u64 / 100, bytes: bytes as u64 };
+    let types = vec![TypeCount { name: "Session".into(), amount, ..TypeCount::default() }];
+    Holdings { holder: variable(name), objects: amount, types, ..Holdings::default() }
+}
+
+fn maker(site: SiteId, made: u64, kept: u64) -> Maker {
+    Maker { site, route: None, made, kept }
+}
+
+/// The process grows by 1 MB a second, and has a census every `spacing` seconds from `spacing` on.
+fn run(spacing: f64, holdings: impl Fn(f64) -> Vec<Holdings>, makers: &[Maker]) -> Run {
+    let coverage =
+        Coverage { is_script: true, takes_census: true, has_watchpoints: true, ..probed() };
+    Run::new(10, HeapMode::On, coverage, &[Purpose::Plain; 2]).play(100, |time| {
+        let makers = Some((variable("SESSIONS"), makers.to_vec()));
+        let census = Census { at: at(time), holdings: holdings(time), makers };
+        let is_due = time > 0.0 && time % spacing == 0.0;
+        let census = is_due.then(|| Observation::Census(Rc::new(census)));
+        census.into_iter().chain([size(BASE + MB * time)]).collect()
+    })
+}
+
+fn verdicts(run: &Run) -> Vec<[Option<&str>; 2]> {
+    run.opened().map(|leak| [leak.location.as_deref(), leak.holder.as_deref()]).collect()
+}
+
+#[test]
+fn the_line_whose_objects_stay_is_named_and_not_one_whose_slots_were_taken_again() {
+    let makers = [maker(LEAKER, 20, 19), maker(CHURNER, 900, 25)];
+    let run = run(5.0, |time| vec![held("SESSIONS", MB * time)], &makers);
+    assert_eq!(verdicts(&run), [[Some("0"), Some("SESSIONS")]]);
+}
+
+#[test]
+fn a_slower_holder_that_the_same_line_feeds_does_not_take_the_verdict_over() {
+    let holdings = |time| {
+        let blocks = vec![HeldBlocks { site: LEAKER, type_name: None, bytes: 1e5 * time }];
+        vec![held("SESSIONS", MB * time), Holdings { blocks, ..held("KEYS", 1e5 * time) }]
+    };
+    let run = run(5.0, holdings, &[maker(LEAKER, 20, 20)]);
+    assert_eq!(verdicts(&run), [[Some("0"), Some("SESSIONS")]]);
+}
+
+#[test]
+fn censuses_that_take_several_windows_are_waited_for() {
+    let run = run(25.0, |time| vec![held("SESSIONS", MB * time)], &[maker(LEAKER, 20, 20)]);
+    assert_eq!(verdicts(&run), [[Some("0"), Some("SESSIONS")]]);
+}
+
+#[test]
+fn with_no_line_the_growth_is_unattributed_and_still_has_its_holder() {
+    let run = run(5.0, |time| vec![held("SESSIONS", MB * time)], &[]);
+    assert_eq!(verdicts(&run), [[None, Some("SESSIONS")]]);
+}
