@@ -10,7 +10,7 @@ const MILLISECONDS: u32 = 300;
 
 #[derive(Clone, Copy)]
 pub struct Loop {
-    /// `getppid` or `malloc`, which includes its `free`.
+    /// One that `tight_loop.c` knows.
     pub operation: &'static str,
     pub threads: u32,
     /// Whether the tracers are aimed at another process, which is idle.
@@ -19,8 +19,8 @@ pub struct Loop {
     pub others: usize,
 }
 
-/// The time that each tracer added, in nanoseconds.
-pub struct Added(Vec<(Tracer, Sample)>);
+/// In nanoseconds: the time that each tracer added, and the whole time under it.
+pub struct Added(Vec<(Tracer, [Sample; 2])>);
 
 impl Loop {
     /// Prints a table of the tracers beside the untraced loop.
@@ -34,7 +34,7 @@ impl Loop {
         for (&tracer, time) in tracers.iter().zip(&times) {
             let over_untraced = time.paired(&times[0], |traced, untraced| traced - untraced);
             table.row(&[&tracer, time, &format!("{:.0}", over_untraced.median())]);
-            added.push((tracer, over_untraced));
+            added.push((tracer, [over_untraced, time.clone()]));
         }
         table.print();
         Added(added)
@@ -63,7 +63,16 @@ impl Loop {
 impl Added {
     /// What one tracer adds as a share of what another does: the median over the rounds.
     pub fn ratio(&self, tracer: Tracer, other: Tracer) -> f64 {
-        let of = |wanted| &self.0.iter().find(|(tracer, _)| *tracer == wanted).unwrap().1;
+        self.median_ratio(0, tracer, other)
+    }
+
+    /// The same for the whole operation.
+    pub fn whole_ratio(&self, tracer: Tracer, other: Tracer) -> f64 {
+        self.median_ratio(1, tracer, other)
+    }
+
+    fn median_ratio(&self, time: usize, tracer: Tracer, other: Tracer) -> f64 {
+        let of = |wanted| &self.0.iter().find(|(tracer, _)| *tracer == wanted).unwrap().1[time];
         of(tracer).paired(of(other), |own, other| own / other).median()
     }
 }

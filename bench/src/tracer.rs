@@ -3,7 +3,7 @@
 use std::fmt;
 use std::process::Command;
 
-use memtide_tests::{Events, Memtide, Process, Signal, proc, require, wait_until};
+use memtide_tests::{Events, Memtide, Process, Signal, Value, proc, require, wait_until};
 
 /// The peers need tracefs. It is mounted for them alone, to leave the host as it was.
 const WITH_TRACEFS: &str = r#"mountpoint -q /sys/kernel/tracing ||
@@ -57,6 +57,11 @@ impl Attached {
             Self::Nothing => String::new(),
             Self::Memtide(mut memtide) => {
                 let events = memtide.stop();
+                let is_whole = |call: &Value| !call["location"].is_null();
+                assert!(
+                    events.of("call").iter().all(is_whole),
+                    "a call was traced without its stack"
+                );
                 let mallocs = (events.total("malloc_count") > 0).then(|| "malloc".to_owned());
                 events.calls().into_keys().chain(mallocs).collect::<Vec<_>>().join(" ")
             }

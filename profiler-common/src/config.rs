@@ -18,7 +18,20 @@ crate::layout! {
         pub slots: u32,
         /// Non-zero if the kernel runs return probes from a syscall of its own.
         pub has_uretprobe_syscall: u32,
+        pub trace: TraceConfig,
         pub offsets: Offsets,
+    }
+
+    /// What `--trace` asks for. Zero is off.
+    pub struct TraceConfig {
+        pub is_on: u32,
+        pub errors: u32,
+        /// Whether any rule `is_traced`.
+        pub names: u32,
+        pub slow_us: u32,
+        /// The mean time between one process's records, and between its stacks.
+        pub call_spacing_ns: u32,
+        pub stack_spacing_ns: u32,
     }
 
     /// What `--syscalls auto` counts just now.
@@ -62,6 +75,35 @@ crate::layout! {
         pub inode_number: u32,
         pub inode_size: u32,
         pub socket_type: u32,
+        pub task_fs: u32,
+        pub fs_root: u32,
+        pub fs_pwd: u32,
+        pub file_path: u32,
+        pub dentry_parent: u32,
+        pub dentry_name: u32,
+        pub dentry_inode: u32,
+        pub vfsmount_root: u32,
+        pub mount_vfsmount: u32,
+        pub mount_parent: u32,
+        pub mount_point: u32,
+        pub inode_device: u32,
+        pub socket_sock: u32,
+        pub sock_family: u32,
+        pub sock_state: u32,
+        pub sock_error: u32,
+        pub sock_backlog: u32,
+        pub sock_peer_port: u32,
+        pub sock_own_port: u32,
+        pub sock_peer_v4: u32,
+        pub sock_own_v4: u32,
+        /// Zero in a kernel without IPv6.
+        pub sock_peer_v6: u32,
+        pub sock_own_v6: u32,
+        /// Zero in a kernel that has Unix sockets in a module.
+        pub unix_peer: u32,
+        pub unix_address: u32,
+        pub unix_address_length: u32,
+        pub unix_address_name: u32,
         pub signal_live: u32,
         pub signal_flags: u32,
         pub signal_exit_code: u32,
@@ -82,6 +124,7 @@ crate::layout! {
         pub mm_end_code: u32,
         pub mm_exe_file: u32,
         pub mm_start_stack: u32,
+        pub mm_env_end: u32,
         pub mm_total_vm: u32,
         pub mm_hiwater_rss: u32,
         /// The first resident-size counter, and the distance to the next.

@@ -9,6 +9,7 @@ mod scope;
 mod script;
 mod signal;
 mod tally;
+mod trace;
 mod traffic;
 
 pub use config::*;
@@ -18,6 +19,7 @@ pub use scope::*;
 pub use script::*;
 pub use signal::*;
 pub use tally::*;
+pub use trace::*;
 pub use traffic::*;
 
 /// Declares a struct with a C layout, no padding, and no invalid bit patterns.

@@ -38,6 +38,10 @@ pub mod record_kind {
     pub const OBJECT: u32 = 18;
     /// `Sample`, from a watchpoint. `length` is the value, and `old_length` the watchpoint's id.
     pub const WRITTEN: u32 = 19;
+    /// `Sample`: the stack of the `TRACED` record that has the same thread and time.
+    pub const TRACED_STACK: u32 = 20;
+    /// `TracedCall`.
+    pub const TRACED: u32 = 21;
 }
 
 /// A stack is copied in chunks of this size, from the one that holds the stack pointer.

@@ -11,6 +11,9 @@ pub mod tally_kind {
     pub const SYSCALL_32_BIT: u8 = 1;
     pub const MALLOC: u8 = 2;
     pub const FREE: u8 = 3;
+    /// Traced calls that got no record of their own.
+    pub const UNLISTED: u8 = 4;
+    pub const UNLISTED_32_BIT: u8 = 5;
 }
 
 /// Stands for every syscall number that no table has, so that a target cannot fill the map.
@@ -30,7 +33,7 @@ impl TallyKey {
     #[inline(always)]
     pub fn pack(self) -> u64 {
         let Self { process, syscall, errno, kind, lane } = self;
-        let small = u64::from(errno) << 10 | u64::from(kind) << 22 | u64::from(lane) << 24;
+        let small = u64::from(errno) << 10 | u64::from(kind) << 22 | u64::from(lane) << 25;
         u64::from(process) << 32 | small | u64::from(syscall)
     }
 
@@ -39,8 +42,8 @@ impl TallyKey {
             process: (word >> 32) as u32,
             syscall: word as u32 & 0x3ff,
             errno: (word >> 10) as u16 & 0xfff,
-            kind: (word >> 22) as u8 & 0x3,
-            lane: (word >> 24) as u8,
+            kind: (word >> 22) as u8 & 0x7,
+            lane: (word >> 25) as u8 & 0x7f,
         }
     }
 }
@@ -57,6 +60,8 @@ crate::layout! {
         /// For a syscall, its time. For the allocator, the price of the probes.
         pub total_ns: u64,
         pub max_ns: u64,
+        /// The part of a syscall's time that it waited for work.
+        pub idle_ns: u64,
         /// Bytes mapped or allocated, and bytes unmapped.
         pub gained: u64,
         pub released: u64,
@@ -85,7 +90,7 @@ mod tests {
             process: u32::MAX,
             syscall: UNKNOWN_SYSCALL,
             errno: 4095,
-            kind: tally_kind::FREE,
+            kind: tally_kind::UNLISTED_32_BIT,
             lane: LANES as u8 - 1,
         };
         assert_eq!(TallyKey::unpack(key.pack()), key);

@@ -230,6 +230,8 @@ fn admit(task: Task, role: u32) -> bool {
         brk: task.memory().brk(),
         inherited_peak_pages: task.lifetime_peak_pages(),
         usage: task.usage_of_past_threads(),
+        calls_paid_at_ns: 0,
+        stacks_paid_at_ns: 0,
     };
     const ALREADY_THERE: i32 = -17;
     let outcome = PROCESSES.insert(task.tgid(), &process, BPF_NOEXIST.into());

@@ -22,6 +22,7 @@ mod stack;
 mod syscalls;
 mod tally;
 mod task;
+mod trace;
 mod traffic;
 mod walk;
 mod watchpoints;

@@ -4,9 +4,9 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use profiler_common::{CodeMapping, Sample, SuspectPlan, Tally, record_kind};
 
-use crate::config::{entry, sparse_map};
+use crate::config::{config, entry, sparse_map};
 use crate::process::{PROCESSES, Process, Thread};
-use crate::task::{self, Memory, Task};
+use crate::task::{self, Memory};
 use crate::x86_64::{Current, PAGE_BYTES, Special};
 use crate::{atomic, ring, stack};
 
@@ -87,12 +87,13 @@ fn measure(call: Special, result: u64, change: &mut Change) {
 
 #[inline(always)]
 fn report(thread: &Thread, sample: &mut Sample) {
-    let Some(plan) = entry(&SUSPECTS, &thread.process) else { return };
-    let kind = sample.header.kind;
-    sample.header = thread.header(kind);
-    if kind == record_kind::MAPPED_CODE {
+    let (kind, plan) = (sample.header.kind, entry(&SUSPECTS, &thread.process));
+    if kind == record_kind::MAPPED_CODE && (plan.is_some() || config!(trace.is_on) != 0) {
+        sample.header = thread.header(kind);
         return report_library(sample);
     }
+    let Some(plan) = plan else { return };
+    sample.header = thread.header(kind);
     let wants_stack = kind == record_kind::MAPPED_ANONYMOUS || kind == record_kind::REMAPPED;
     let now_ns = sample.header.time_ns;
     if wants_stack && plan.paid_at_ns < now_ns + STACK_CREDIT_NS {
@@ -109,7 +110,7 @@ fn report(thread: &Thread, sample: &mut Sample) {
 fn report_library(&Sample { header, address, length, .. }: &Sample) {
     let current = Current::get();
     let (descriptor, offset) = current.user_registers().mapped_file();
-    let file = if current.in_32_bit_syscall() { 0 } else { Task::current().file(descriptor) };
+    let file = if current.in_32_bit_syscall() { 0 } else { current.file(descriptor) };
     let (inode, file_bytes) = task::identify(file);
     ring::send(&CodeMapping { header, address, length, offset, inode, file_bytes }, header.process);
 }
@@ -117,7 +118,7 @@ fn report_library(&Sample { header, address, length, .. }: &Sample) {
 /// For a process that has just called `exec`, which maps its program with no syscall.
 #[inline(never)]
 pub fn report_program(process: &Process, memory: Memory) {
-    if entry(&SUSPECTS, &process.number).is_some() {
+    if config!(trace.is_on) != 0 || entry(&SUSPECTS, &process.number).is_some() {
         let (file, address, end) = memory.program();
         let (inode, file_bytes) = task::identify(file);
         let (header, length) =

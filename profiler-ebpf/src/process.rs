@@ -7,6 +7,7 @@ use profiler_common::{Header, LANES, Loss, TallyKey, Usage};
 
 use crate::config::{config, count_loss, element, entry, now_ns, sparse_map};
 use crate::heap::HeapState;
+use crate::trace::TraceState;
 use crate::traffic::TrafficState;
 use crate::x86_64::Current;
 use crate::{atomic, gaps};
@@ -52,6 +53,9 @@ pub struct Process {
     pub inherited_peak_pages: u64,
     /// What its ended threads had used. The kernel adds them up too late for the exit probe.
     pub usage: Usage,
+    /// When its traced calls, and their stacks, are within their rates again.
+    pub calls_paid_at_ns: u64,
+    pub stacks_paid_at_ns: u64,
 }
 
 #[repr(C)]
@@ -69,6 +73,7 @@ pub struct Thread {
     pub tid: u32,
     pub heap: HeapState,
     pub traffic: TrafficState,
+    pub trace: TraceState,
 }
 
 // SAFETY: `Thread` holds only integers.

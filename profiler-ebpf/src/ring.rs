@@ -4,7 +4,7 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, bpf_dynptr};
 use aya_ebpf::helpers::generated::{
-    bpf_dynptr_data, bpf_ringbuf_reserve_dynptr, bpf_ringbuf_submit_dynptr,
+    bpf_dynptr_data, bpf_ringbuf_output, bpf_ringbuf_reserve_dynptr, bpf_ringbuf_submit_dynptr,
 };
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
@@ -43,7 +43,21 @@ pub fn send_if_room<T>(record: &T) -> bool {
     has_room(backlog) && RECORDS.output::<T>(record, wakeup(backlog)).is_ok()
 }
 
-/// The same, for a record that is built in place.
+/// Sends the first `bytes` of a traced call, unless that would leave samples of memory little room.
+#[inline(always)]
+pub fn send_traced<T>(record: *mut T, bytes: usize) -> bool {
+    let ring = (&raw const RECORDS).cast_mut().cast();
+    // SAFETY: the verifier checks that the record has that many bytes.
+    is_below_eighths(5)
+        && unsafe { bpf_ringbuf_output(ring, record.cast(), bytes as u64, wakeup(backlog())) } == 0
+}
+
+#[inline(always)]
+pub fn is_below_eighths(eighths: u32) -> bool {
+    backlog() < u64::from(config!(ring_bytes) / 8 * eighths)
+}
+
+/// As `send_if_room`, for a record that is built in place.
 #[inline(always)]
 pub fn fill_if_room<T: 'static>(fill: impl FnOnce(*mut T)) -> bool {
     let backlog = backlog();

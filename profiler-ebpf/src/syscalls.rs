@@ -4,18 +4,16 @@ use aya_ebpf::macros::{btf_tracepoint, map};
 use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::BtfTracePointContext;
 use profiler_common::{
-    BUCKETS, SyscallGate, Tally, TallyKey, UNKNOWN_SYSCALL, bucket_of, tally_kind,
+    BUCKETS, SyscallGate, TallyKey, UNKNOWN_SYSCALL, bucket_of, errno_of, rule_index, tally_kind,
 };
 
 use crate::config::{config, element, now_ns};
 use crate::process::Thread;
 use crate::x86_64::{self, Current, Registers, Special};
-use crate::{atomic, mappings, profile, tally, traffic};
+use crate::{atomic, mappings, profile, tally, trace, traffic};
 
 const MAX_ERRNO: u64 = 4095;
 const ENOSYS: u64 = 38;
-/// `ERESTARTSYS` and its kin: the kernel will run the call again, or turn it into `EINTR`.
-const RESTARTS: core::ops::RangeInclusive<u64> = 512..=516;
 
 #[map]
 static SYSCALL_GATE: Array<SyscallGate> = Array::with_max_entries(1, 0);
@@ -24,19 +22,26 @@ static SYSCALL_GATE: Array<SyscallGate> = Array::with_max_entries(1, 0);
 #[map]
 static HOST_SYSCALLS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
-/// Attached only when syscalls or requests are timed.
+/// Attached only when syscalls are timed or traced, or requests followed.
 #[btf_tracepoint(function = "sys_enter")]
 fn sys_enter(context: BtfTracePointContext) {
+    let (current, syscall) = (Current::get(), context.arg(1));
     if config!(empty_probes) == 0
-        && let Some(thread) = Thread::followed(Current::get())
+        && let Some(thread) = Thread::followed(current)
     {
-        if x86_64::is_uprobe_syscall(context.arg(1)) {
+        if x86_64::is_uprobe_syscall(syscall) {
             thread.in_trampoline = 1;
-        } else {
-            thread.entered_ns = now_ns();
-            if config!(follow_requests) != 0 {
-                traffic::on_entry(thread, context.arg(1), Registers(context.arg(0)));
-            }
+            return;
+        }
+        if config!(trace.is_on) != 0 {
+            trace::on_entry(thread, current, syscall as u32);
+        } else if x86_64::is_select(syscall) {
+            // It overwrites its sets, which tell whether it is idle.
+            trace::note_subject(syscall as u32);
+        }
+        thread.entered_ns = now_ns();
+        if config!(follow_requests) != 0 {
+            traffic::on_entry(thread, syscall, Registers(context.arg(0)));
         }
     }
 }
@@ -61,13 +66,10 @@ fn sys_exit(context: BtfTracePointContext) {
 
     let result: u64 = context.arg(1);
     let is_32_bit = current.in_32_bit_syscall();
-    let mut errno = result.wrapping_neg();
+    let mut errno = errno_of(result);
     if syscall == u32::MAX && errno != ENOSYS {
         // It has restored the interrupted registers, so the result is not its own.
         (syscall, errno) = (x86_64::rt_sigreturn(is_32_bit), 0);
-    }
-    if errno > MAX_ERRNO || RESTARTS.contains(&errno) {
-        errno = 0;
     }
 
     let special = x86_64::classify(syscall, is_32_bit);
@@ -77,6 +79,14 @@ fn sys_exit(context: BtfTracePointContext) {
         return;
     }
     let syscall = syscall.min(UNKNOWN_SYSCALL);
+    let is_idle = trace::is_idle(rule_index(syscall, is_32_bit), elapsed_ns);
+    if trace::may_be_wanted(errno, elapsed_ns) {
+        if entered_ns == 0 {
+            trace::note_subject(syscall);
+        }
+        let result = if syscall == x86_64::rt_sigreturn(is_32_bit) { 0 } else { result };
+        trace::trace_call(rule_index(syscall, is_32_bit), result, elapsed_ns, is_idle.into());
+    }
     if config!(follow_requests) != 0 && !is_32_bit {
         traffic::report_call(syscall, result, elapsed_ns);
     }
@@ -92,7 +102,11 @@ fn sys_exit(context: BtfTracePointContext) {
         tally::find(TallyKey { syscall, errno: errno as u16, ..thread.tally_key(kind) });
     if let Some(tally) = &mut tally {
         atomic::add(&mut tally.count, weight);
-        time(tally, entered_ns, elapsed_ns);
+        if entered_ns != 0 && config!(time_syscalls) != 0 {
+            tally::add_time(tally, elapsed_ns, is_idle);
+            let bucket = core::hint::black_box(bucket_of(elapsed_ns)) % BUCKETS;
+            atomic::add_u32(&mut tally.buckets[bucket], 1);
+        }
     }
     if changes_memory && !(1..=MAX_ERRNO).contains(&result.wrapping_neg()) {
         mappings::on_change(thread, special, result, tally, weight);
@@ -109,19 +123,4 @@ fn pass_gate() -> Option<u64> {
     // SAFETY: the value is this CPU's, and the kernel does not run this probe twice at once there.
     unsafe { *HOST_SYSCALLS.get_ptr_mut(0)? += 1 };
     Some(gate.weight)
-}
-
-#[inline(always)]
-fn time(tally: &mut Tally, entered_ns: u64, elapsed_ns: u64) {
-    if entered_ns != 0 && config!(time_syscalls) != 0 {
-        atomic::add(&mut tally.total_ns, elapsed_ns);
-        atomic::add_u32(
-            &mut tally.buckets[core::hint::black_box(bucket_of(elapsed_ns)) % BUCKETS],
-            1,
-        );
-        // Only threads that share a lane can race here, and then one of two maxima is kept.
-        if elapsed_ns > tally.max_ns {
-            tally.max_ns = elapsed_ns;
-        }
-    }
 }

@@ -47,6 +47,18 @@ pub fn find(key: TallyKey) -> Option<&'static mut Tally> {
 }
 
 #[inline(always)]
+pub fn add_time(tally: &mut Tally, elapsed_ns: u64, is_idle: bool) {
+    atomic::add(&mut tally.total_ns, elapsed_ns);
+    if is_idle {
+        atomic::add(&mut tally.idle_ns, elapsed_ns);
+    }
+    // Only threads that share a lane can race here, and then one of two maxima is kept.
+    if elapsed_ns > tally.max_ns {
+        tally.max_ns = elapsed_ns;
+    }
+}
+
+#[inline(always)]
 fn hashed(key: &u64) -> Option<&'static mut Tally> {
     let tallies = TALLIES.get(0)?;
     let tally = tallies.get_ptr_mut(key).or_else(|| {

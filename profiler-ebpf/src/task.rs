@@ -6,6 +6,7 @@ use aya_ebpf::helpers::generated::{bpf_get_current_task, bpf_probe_read_kernel};
 use profiler_common::{Comm, Ending, Meter, Usage};
 
 use crate::config::config;
+use crate::x86_64::Current;
 
 const PF_KTHREAD: u32 = 0x0020_0000;
 const SIGNAL_GROUP_EXIT: u32 = 0x4;
@@ -149,29 +150,6 @@ impl Task {
         meter.disk_written_bytes = optional(config!(offsets.task_write_bytes));
     }
 
-    /// The `file` that a descriptor is for, or 0.
-    #[inline(always)]
-    pub fn file(self, descriptor: u64) -> u64 {
-        let files = field(self.0, config!(offsets.task_files));
-        let (table, descriptor): (u64, _) =
-            (field(files, config!(offsets.files_table)), descriptor as u32);
-        if descriptor >= field(table, config!(offsets.table_size)) {
-            return 0;
-        }
-        field(field::<u64>(table, config!(offsets.table_files)) + u64::from(descriptor) * 8, 0)
-    }
-
-    /// The inode number of the stream socket that a descriptor is for, or 0.
-    #[inline(never)]
-    pub fn stream_socket(self, descriptor: u64) -> u64 {
-        let file = self.file(descriptor);
-        let inode = field(file, config!(offsets.file_inode));
-        let socket = field(file, config!(offsets.file_private));
-        let is_stream = field::<u16>(inode, config!(offsets.inode_mode)) & S_IFMT == S_IFSOCK
-            && field::<u16>(socket, config!(offsets.socket_type)) == SOCK_STREAM;
-        if is_stream { field(inode, config!(offsets.inode_number)) } else { 0 }
-    }
-
     /// What the threads of its process that are already gone had used.
     #[inline(always)]
     pub fn usage_of_past_threads(self) -> Usage {
@@ -184,6 +162,17 @@ impl Task {
             runtime_ns: field(signal, config!(offsets.signal_runtime)),
         }
     }
+}
+
+/// The inode number of the running thread's stream socket that a descriptor is for, or 0.
+#[inline(never)]
+pub fn stream_socket(descriptor: u64) -> u64 {
+    let file = Current::get().file(descriptor);
+    let inode = field(file, config!(offsets.file_inode));
+    let socket = field(file, config!(offsets.file_private));
+    let is_stream = field::<u16>(inode, config!(offsets.inode_mode)) & S_IFMT == S_IFSOCK
+        && field::<u16>(socket, config!(offsets.socket_type)) == SOCK_STREAM;
+    if is_stream { field(inode, config!(offsets.inode_number)) } else { 0 }
 }
 
 /// The inode number and the size of a `file`.
@@ -220,6 +209,11 @@ impl Memory {
     #[inline(always)]
     pub fn main_stack_top(self) -> u64 {
         field(self.0, config!(offsets.mm_start_stack))
+    }
+
+    #[inline(always)]
+    pub fn environment_end(self) -> u64 {
+        field(self.0, config!(offsets.mm_env_end))
     }
 
     #[inline(always)]

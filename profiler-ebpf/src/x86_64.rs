@@ -51,6 +51,23 @@ impl Current {
         self.load(config!(offsets.task_status)) & TS_COMPAT != 0
     }
 
+    /// The `file` that a descriptor is for, or 0.
+    #[inline(always)]
+    pub fn file(self, descriptor: u64) -> u64 {
+        // SAFETY: the verifier checks that each offset is a field of the struct that it leads into.
+        let follow = |object: *mut u8, offset: u32| unsafe {
+            object.add(offset as usize).cast::<*mut u8>().read_volatile()
+        };
+        let table =
+            follow(follow(self.0, config!(offsets.task_files)), config!(offsets.files_table));
+        let descriptor = descriptor as u32;
+        if descriptor >= Self(table).load(config!(offsets.table_size)) {
+            return 0;
+        }
+        let files = follow(table, config!(offsets.table_files)) as u64;
+        field(files + u64::from(descriptor) * WORD_BYTES, 0)
+    }
+
     /// Its registers as they were when it entered the kernel.
     #[inline(always)]
     pub fn user_registers(self) -> Registers {
@@ -98,6 +115,23 @@ impl Registers {
     #[inline(always)]
     pub fn mapped_file(self) -> (u64, u64) {
         (self.r8(), self.r9())
+    }
+
+    /// One of the six arguments of a syscall.
+    #[inline(always)]
+    pub fn syscall_argument(self, index: u8, is_32_bit: bool) -> u64 {
+        let pick = |[a, b, c, d]: [u64; 4], e, f| match index {
+            0 => a,
+            1 => b,
+            2 => c,
+            3 => d,
+            4 => e,
+            _ => f,
+        };
+        match is_32_bit {
+            true => pick(self.syscall_arguments(true), self.di(), self.bp()) as u32 as u64,
+            false => pick(self.syscall_arguments(false), self.r8(), self.r9()),
+        }
     }
 
     /// The first four arguments of a syscall.
@@ -179,6 +213,12 @@ pub fn transfer(syscall: u32, registers: Registers) -> (u32, u64, Buffers) {
 #[inline(always)]
 pub fn is_close(syscall: u64) -> bool {
     syscall == 3
+}
+
+/// `select` and `pselect6`.
+#[inline(always)]
+pub fn is_select(syscall: u64) -> bool {
+    matches!(syscall, 23 | 270)
 }
 
 #[inline(always)]

@@ -15,6 +15,7 @@ mod namespace;
 mod nginx;
 pub mod opened;
 pub mod parallel;
+mod postgres;
 pub mod proc;
 mod process;
 mod redis;
@@ -40,6 +41,7 @@ pub use interpreter::{Interpreter, Language, from_conda_forge, marked_line};
 pub use memtide::Memtide;
 pub use namespace::PidNamespace;
 pub use nginx::Nginx;
+pub use postgres::Postgres;
 pub use process::{Outcome, Process, output_of};
 pub use redis::Redis;
 pub use rustix::process::Signal;
@@ -47,6 +49,9 @@ pub use serde_json::Value;
 pub use tempfile::TempDir;
 pub use wait::{DEADLINE, wait_until};
 pub use workload::{Workload, workload};
+
+/// The id of the user that owns nothing.
+pub const NOBODY: u32 = 65_534;
 
 /// The top of the checkout.
 pub fn root() -> &'static Path {

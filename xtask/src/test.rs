@@ -17,6 +17,7 @@ pub const PACKAGES: &[&str] = &[
     "chromium",                // the HTML report
     "debuginfod",              // the client for debug files from a server
     "g++",                     // C and C++ workloads
+    "git",                     // a real program to trace
     "golang-go",               // a runtime that must not be probed
     "gunicorn",                // Python's workers
     "libapache2-mod-perl2",    // Perl inside it

@@ -18,6 +18,7 @@ mod servers;
 mod small_objects;
 mod soak;
 mod syscalls;
+mod trace;
 
 use crate::options::Options;
 use crate::targets::Targets;
@@ -30,6 +31,7 @@ pub struct Suite {
 
 pub const ALL: &[Suite] = &[
     Suite { name: "syscalls", about: "cost per syscall", run: syscalls::run },
+    Suite { name: "trace", about: "cost of --trace", run: trace::run },
     Suite { name: "heap", about: "cost per malloc and free", run: heap::run },
     Suite { name: "sampling", about: "cost and error by --sample-bytes", run: sampling::run },
     Suite { name: "servers", about: "redis and nginx under load", run: servers::run },

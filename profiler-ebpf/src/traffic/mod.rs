@@ -10,7 +10,7 @@ use profiler_common::{Call, Loss, call_role, hearing, record_kind};
 pub use self::clock::Clock;
 use crate::config::{count_loss, entry, now_ns, sparse_map};
 use crate::process::Thread;
-use crate::task::{Memory, Task};
+use crate::task::{Memory, Task, stream_socket};
 use crate::x86_64::{self, Buffers, Current, Registers};
 use crate::{ring, script};
 
@@ -33,7 +33,7 @@ pub struct TrafficState {
 pub fn on_entry(thread: &mut Thread, syscall: u64, registers: Registers) {
     thread.traffic.clock.enter_kernel(thread.entered_ns);
     if x86_64::is_close(syscall) {
-        thread.traffic.closing = Task::current().stream_socket(registers.first_argument());
+        thread.traffic.closing = stream_socket(registers.first_argument());
     }
 }
 
@@ -52,7 +52,7 @@ pub fn report_object(thread: &mut Thread, class_name: u64) {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn report_call(syscall: u32, result: u64, elapsed_ns: u64) -> u32 {
-    let (current, task) = (Current::get(), Task::current());
+    let current = Current::get();
     let Some(thread) = Thread::find(current.tid()) else { return 0 };
     let (role, descriptor, buffers) = x86_64::transfer(syscall, current.user_registers());
     let heard = entry(&SERVERS, &thread.process).map_or(0, |hearing| *hearing);
@@ -67,10 +67,8 @@ pub extern "C" fn report_call(syscall: u32, result: u64, elapsed_ns: u64) -> u32
     }
     let socket = match role {
         call_role::CLOSE => core::mem::take(&mut thread.traffic.closing),
-        call_role::ACCEPT if succeeded => task.stream_socket(result),
-        call_role::RECEIVE | call_role::SEND | call_role::SHUTDOWN => {
-            task.stream_socket(descriptor)
-        }
+        call_role::ACCEPT if succeeded => stream_socket(result),
+        call_role::RECEIVE | call_role::SEND | call_role::SHUTDOWN => stream_socket(descriptor),
         _ => 0,
     };
     if wakes && (socket == 0 || SERVERS.insert(thread.process, hearing::HEARD, 0).is_err()) {

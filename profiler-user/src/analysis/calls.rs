@@ -81,6 +81,7 @@ fn describe(name: String, tally: &CallTally, rate_per_sec: f64) -> Call {
             .collect(),
         rate_per_sec,
         total_ns: timed.then_some(tally.total_ns),
+        idle_ns: timed.then_some(tally.idle_ns),
         p50_ns: percentile(&buckets, 0.5, tally.max_ns),
         p99_ns: percentile(&buckets, 0.99, tally.max_ns),
         max_ns: timed.then_some(tally.max_ns),

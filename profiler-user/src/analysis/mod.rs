@@ -6,3 +6,4 @@ pub mod memory;
 pub mod profile;
 pub mod requests;
 pub mod sites;
+pub mod trace;

@@ -9,6 +9,7 @@ mod replay;
 mod report;
 mod run;
 mod top;
+mod trace;
 mod watch;
 
 use std::io::{self, Write};
@@ -40,6 +41,8 @@ enum Command {
     Watch(Box<watch::Watch>),
     /// Start a command, follow it from its first instruction, and sum up its leaks
     Run(Box<run::Run>),
+    /// Print each syscall as it happens, with its path or peer and the line that made it
+    Trace(Box<trace::Trace>),
     /// Show a live table of processes, or browse a recording
     Top(Box<top::Args>),
     /// Summarise recordings: findings, tables, flame graphs, one HTML page
@@ -86,6 +89,7 @@ fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Watch(watch) => watch.execute()?,
         Command::Run(run) => return Ok(run.execute()),
+        Command::Trace(trace) => return trace.execute(),
         Command::Doctor(doctor) => return doctor.execute(),
         Command::Symbolize => symbolizer::serve()?,
         Command::Top(args) => top::execute(*args)?,

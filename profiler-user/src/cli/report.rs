@@ -13,10 +13,10 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::event::{Event, ProfileSource, Source};
+use crate::event::{Event, Source};
 use crate::model::failure::Failure;
 use crate::recording::{self, Input, Moment, Selection, Tally};
-use crate::view::digest::{self, Digest};
+use crate::view::digest::{self, Digest, Measure};
 use crate::view::report::{Format, Report, SampleWriter, View};
 use crate::view::units;
 
@@ -100,8 +100,8 @@ pub fn execute(args: Args) -> Result<()> {
         Some(SourceName::Malloc) => (Some(Source::Malloc), None),
         Some(SourceName::Mmap) => (Some(Source::Mmap), None),
         Some(SourceName::Fault) => (Some(Source::Fault), None),
-        Some(SourceName::Cpu) => (None, Some(ProfileSource::Cpu)),
-        Some(SourceName::Syscalls) => (None, Some(ProfileSource::Syscalls)),
+        Some(SourceName::Cpu) => (None, Some(Measure::Cpu)),
+        Some(SourceName::Syscalls) => (None, Some(Measure::Syscalls)),
     };
     let top = args.top.map(NonZeroUsize::get);
     Report { digest: &digest, base: base.as_ref(), view, top, source, profile }
@@ -124,17 +124,14 @@ impl Args {
         let of_stacks = matches!(format, Format::Svg | Format::Folded | Format::Pprof);
         let of_profile = matches!(self.source, Some(SourceName::Cpu | SourceName::Syscalls));
         Ok(match self.view.or(of_profile.then_some(View::Profile)) {
-            Some(View::Profile) if format == Format::Pprof || !self.base.is_empty() => {
-                bail!(
-                    Failure::usage("a profile has no pprof form, and no --base")
-                        .hint("try --format svg or folded")
-                )
+            Some(View::Profile | View::Calls) if !self.base.is_empty() => {
+                bail!(Failure::usage("--base does not compare profiles or traced calls").hint("try --view syscalls"))
             }
-            Some(View::Profile) => View::Profile,
+            Some(view @ (View::Profile | View::Calls)) => view,
             Some(View::Sites) | None if of_stacks => View::Sites,
             Some(_) if of_stacks => bail!(
                 Failure::usage(
-                    "svg, folded and pprof show stacks, which only --view sites and profile have"
+                    "svg, folded and pprof show stacks, which only --view sites, profile and calls have"
                 )
                 .hint("leave out --view")
             ),

@@ -30,15 +30,22 @@ pub fn probes(
     out: &mut Outbox,
 ) -> Option<Moment> {
     let wants_memory = followed.member.policy.heap == HeapMode::On || followed.tier != Tier::Sizes;
-    let wants_stacks = (wants_memory || settings.profile.is_on()) && !followed.member.is_excluded();
+    let wants_stacks =
+        (wants_memory || settings.takes_all_stacks()) && !followed.member.is_excluded();
     let wants_memory = wants_memory && wants_stacks;
     match followed.stage {
-        Stage::Newborn { until } if now < until => return wants_stacks.then_some(until),
+        Stage::Newborn { until } if now < until && !settings.trace.is_on() => {
+            return wants_stacks.then_some(until);
+        }
         _ if !wants_stacks && followed.sampler.is_none() && !followed.heap.has_blocks() => {
             return None;
         }
         _ => {}
     }
+    let infancy = match followed.stage {
+        Stage::Newborn { until } => Some(until).filter(|&until| now < until),
+        _ => None,
+    };
     let terms = wanted_probes(followed);
     if terms.is_none() {
         followed.member.order(followed.heap.release(), out);
@@ -65,6 +72,9 @@ pub fn probes(
         );
     }
 
+    if infancy.is_some() {
+        return retry.into_iter().chain(infancy).min();
+    }
     let Some((terms, sampler)) = terms.zip(followed.sampler.as_ref()) else { return retry };
     let (member, heap) = (&mut followed.member, &mut followed.heap);
     let marks = (settings.ruby_objects)
@@ -97,7 +107,7 @@ pub fn sampler(
     out: &mut Outbox,
 ) {
     let (id, mut outcome) = (followed.member.id, Ok(()));
-    if followed.sampler.is_none() && settings.profile.is_on() {
+    if settings.profile.is_on() && !std::mem::replace(&mut followed.is_profiled, true) {
         outcome = kernel.profile(id);
     }
     let sampler = followed.sampler.get_or_insert_default();
@@ -114,7 +124,7 @@ pub fn sampler(
         let message = format!("{error:#}, so some of its stacks are not sampled");
         followed.member.notice("probe_failed", message, out);
     }
-    followed.sampler.take_if(|_| !wants_memory && !settings.profile.is_on());
+    followed.sampler.take_if(|_| !wants_memory && !settings.takes_all_stacks());
     followed.has_plans = true;
 }
 

@@ -22,6 +22,7 @@ mod requests;
 mod roster;
 mod sampler;
 mod survivors;
+mod tracing;
 mod vitals;
 mod watch;
 
@@ -37,17 +38,18 @@ use self::census::Censuses;
 pub use self::command::HeldCommand;
 use self::jobs::Jobs;
 pub use self::outbox::Outbox;
-pub use self::process::Followed;
-use self::process::Stage;
+pub use self::process::{Followed, Stage};
 pub use self::requests::retained;
 use self::roster::Roster;
 pub use self::sampler::NAMES_PATIENCE;
+pub use self::tracing::settle_routes;
 use self::watch::MAX_WATCHED_PROCESSES;
 use crate::kernel::{Inbox, Kernel};
 use crate::model::ids::{Moment, Pid, ProcessId, TargetSet};
 use crate::model::plan::Adoption;
 use crate::model::reading::{Activity, Block, Losses};
 use crate::model::settings::{HeapMode, Settings};
+use crate::model::trace::TracedCall;
 use crate::model::wish::Wish;
 use crate::stack::Modules;
 use crate::stack::names::Namer;
@@ -89,6 +91,7 @@ pub struct Collector {
     missed: Duration,
     /// Whether the kernel's map of blocks may hold any.
     has_blocks: bool,
+    has_unnamed_calls: bool,
     next_adjustment: Option<Moment>,
 }
 
@@ -125,6 +128,7 @@ impl Collector {
             drained_at: Moment::now(),
             missed: Duration::ZERO,
             has_blocks: false,
+            has_unnamed_calls: false,
             next_adjustment: None,
         })
     }
@@ -141,11 +145,12 @@ impl Collector {
         self.take_records();
         for followed in self.roster.live.values_mut() {
             followed.stage = Stage::Held;
-            if followed.member.policy.heap == HeapMode::On {
+            let wants_memory = followed.member.policy.heap == HeapMode::On;
+            if wants_memory || self.settings.trace.is_on() {
                 adjust::sampler(
                     followed,
                     Moment::now(),
-                    true,
+                    wants_memory,
                     &self.settings,
                     &mut self.kernel,
                     &mut self.out,
@@ -253,6 +258,13 @@ impl Collector {
         self.take_results();
     }
 
+    /// For `memtide trace`: the calls that are ready to be shown, in order.
+    pub fn take_single_calls(&mut self) -> Vec<(ProcessId, TracedCall)> {
+        let (ready, has_unnamed) = tracing::take_named(&mut self.roster, &mut self.namer);
+        self.has_unnamed_calls = has_unnamed;
+        ready
+    }
+
     pub fn grant(&mut self, process: ProcessId, wish: Wish) {
         self.roster.live.get_mut(&process).into_iter().for_each(|it| it.grant(wish.clone()));
     }
@@ -309,7 +321,8 @@ impl Collector {
 
     /// When there is next something to do, apart from rounds and records.
     pub fn next_wake(&self) -> Option<Moment> {
-        let names = (!self.roster.closing.is_empty()).then(|| Moment::now() + 10 * POLL);
+        let names = (self.has_unnamed_calls || !self.roster.closing.is_empty())
+            .then(|| Moment::now() + 10 * POLL);
         [self.next_adjustment, self.closing_time(), names].into_iter().flatten().min()
     }
 

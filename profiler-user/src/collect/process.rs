@@ -10,6 +10,7 @@ use super::outbox::Outbox;
 use super::probing;
 use super::requests::Requests;
 use super::sampler::Sampler;
+use super::tracing;
 use super::vitals::VitalsReader;
 use super::watch::Hit;
 use crate::analysis::calls::CallLog;
@@ -48,6 +49,7 @@ pub struct Followed {
     reading_since: [Option<Moment>; 2],
     /// Whether the kernel's maps may hold a plan for it.
     pub has_plans: bool,
+    pub is_profiled: bool,
 }
 
 pub enum Stage {
@@ -80,6 +82,7 @@ impl Followed {
             wishes_for_mappings: false,
             reading_since: [None; 2],
             has_plans: false,
+            is_profiled: false,
             member,
         }
     }
@@ -155,6 +158,10 @@ impl Followed {
     ) {
         let Record { image, time, what, .. } = record;
         let is_current = image == self.member.image;
+        if settings.trace.is_on() && !self.member.is_excluded() {
+            // Its first calls may come before its probes have been adjusted.
+            self.sampler.get_or_insert_default();
+        }
         match what {
             Happening::Sampled(sample) if is_current => {
                 self.take_sample(sample, time, modules, out)
@@ -169,6 +176,7 @@ impl Followed {
             Happening::Created(thread, class) => {
                 self.traffic(time, settings).take_object(thread, class)
             }
+            Happening::Traced(call) => tracing::take_call(self, *call, settings),
             Happening::OomVictim(sizes) => {
                 let sizes = sizes.or(self.vitals.latest.map(|vitals| vitals.sizes));
                 out.oom_victims.push((self.member.id, self.member.about.clone(), sizes));
@@ -363,6 +371,7 @@ impl Followed {
     ) {
         let mut news = Vec::new();
         self.claim_routes();
+        tracing::settle_routes(self, now, jobs.is_none());
         news.extend(objects::additions(self));
         let is_free = jobs.is_none() || self.reading_since[1].is_none();
         if let Some(sampler) = self.sampler.as_mut().filter(|_| is_free) {

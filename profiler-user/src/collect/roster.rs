@@ -46,7 +46,7 @@ impl Roster {
         let new_member = |identity| Member::new(id, image, identity, time, settings);
         match record.what {
             Happening::Forked { identity, parent } => {
-                self.admit_child(new_member(identity), parent, targets)
+                self.admit_child(new_member(identity), parent, settings, targets)
             }
             Happening::Joined(identity) | Happening::Moved(identity) => {
                 self.place(new_member(identity), settings, targets, out)
@@ -68,7 +68,13 @@ impl Roster {
     }
 
     /// A child is where its parent is. It may well be gone before `/proc` could say so.
-    fn admit_child(&mut self, mut child: Member, parent: ProcessId, targets: &Targets) {
+    fn admit_child(
+        &mut self,
+        mut child: Member,
+        parent: ProcessId,
+        settings: &Settings,
+        targets: &Targets,
+    ) {
         let place = match self.live.get(&parent) {
             Some(parent) => Some(parent.member.place()),
             None => targets.place_of(child.pid, child.targets),
@@ -76,7 +82,11 @@ impl Roster {
         child.set_place(place.unwrap_or_default());
         child.is_worker = true;
         let stage = Stage::Newborn { until: child.image_began + INFANCY };
-        self.live.insert(child.id, Followed::new(child, stage, Some(Usage::default())));
+        let mut followed = Followed::new(child, stage, Some(Usage::default()));
+        let inherited = self.live.get(&parent).and_then(|parent| parent.sampler.as_ref());
+        followed.sampler =
+            inherited.filter(|_| settings.trace.is_on()).map(|it| Box::new(it.for_child()));
+        self.live.insert(followed.member.id, followed);
     }
 
     /// Notes where a running process now is, and takes it in if it is new.

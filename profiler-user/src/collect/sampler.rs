@@ -11,6 +11,7 @@ use super::mappings::Mappings;
 use super::survivors::{Check, Survivors};
 use crate::analysis::profile::ProfileLog;
 use crate::analysis::sites::SiteLog;
+use crate::analysis::trace::TraceLog;
 use crate::model::frame::Purpose;
 use crate::model::ids::{Moment, Pid, SiteId, WatchpointId, nanos};
 use crate::model::observation::{Burst, Gap, Holding, OLD_AGE_WINDOWS, Observation, Source};
@@ -28,6 +29,7 @@ pub const NAMES_PATIENCE: Duration = Duration::from_secs(3);
 pub struct Sampler {
     pub memory: MemorySamples,
     pub profile: ProfileLog,
+    pub trace: TraceLog,
     pub catalog: Catalog,
     /// The files that a command is about to load. It may end before they could be opened.
     pub preopened: Vec<Rc<Module>>,
@@ -84,6 +86,11 @@ impl Sampler {
         self.memory =
             MemorySamples { since, valid_from: Moment::now(), ..MemorySamples::default() };
         self.space_is_current = false;
+    }
+
+    /// For a child that has just been forked, and may be gone before its mappings can be read.
+    pub fn for_child(&self) -> Self {
+        Self { space: self.space.clone(), ..Self::default() }
     }
 
     pub fn begin_image(&mut self, now: Moment) {
@@ -145,7 +152,9 @@ impl Sampler {
         let salt = match of {
             Sampled::Block { .. } => Source::Malloc as u8,
             Sampled::Faults { .. } => Source::Fault as u8,
-            Sampled::OnCpu { .. } | Sampled::InSyscall { .. } => Source::Fault as u8 + 1,
+            Sampled::OnCpu { .. } | Sampled::InSyscall { .. } | Sampled::TracedCall => {
+                Source::Fault as u8 + 1
+            }
             Sampled::Written { .. } => Source::Fault as u8 + 2,
             _ => Source::Mmap as u8,
         };
@@ -154,7 +163,10 @@ impl Sampler {
         if let Some((script, frames)) = script.zip(copy.script.as_ref()) {
             let with_internals = !matches!(
                 of,
-                Sampled::OnCpu { .. } | Sampled::InSyscall { .. } | Sampled::Written { .. }
+                Sampled::OnCpu { .. }
+                    | Sampled::InSyscall { .. }
+                    | Sampled::TracedCall
+                    | Sampled::Written { .. }
             );
             stack = script.merge(stack, &extents, frames, with_internals, time);
         }
@@ -187,6 +199,9 @@ impl Sampler {
         match sample.of {
             Sampled::OnCpu { time } => self.profile.add(None, site, nanos(time)),
             Sampled::InSyscall { name, calls } => self.profile.add(Some(name), site, calls),
+            Sampled::TracedCall => {
+                site.into_iter().for_each(|site| self.trace.note_stack(sample.thread, time, site))
+            }
             Sampled::Block { address, .. } => self.memory.blocks.note(address, time, site),
             Sampled::Faults { bytes } => {
                 let site = site.filter(|&site| {
@@ -287,7 +302,9 @@ impl Sampler {
                 .chain(memory.mappings.sites())
                 .chain(memory.writers.iter().copied());
             let faults = memory.faults.keys().flatten().copied();
-            let in_use: HashSet<SiteId> = held.chain(faults).chain(self.profile.sites()).collect();
+            let timed =
+                self.profile.sites().chain(self.trace.sites()).chain(self.trace.waiting_sites());
+            let in_use: HashSet<SiteId> = held.chain(faults).chain(timed).collect();
             memory.holders.retain(|site, &mut is_known| is_known || in_use.contains(site));
             in_use
         });
@@ -295,7 +312,10 @@ impl Sampler {
         forgotten.sort_unstable();
 
         let new = memory.holders.iter().filter(|(_, is_known)| !**is_known).map(|(&site, _)| site);
-        let wanted = new.chain(self.profile.sites()).filter(|&site| !self.catalog.is_named(site));
+        let wanted = new
+            .chain(self.profile.sites())
+            .chain(self.trace.sites())
+            .filter(|&site| !self.catalog.is_named(site));
         if self.unnamed.is_empty() {
             self.unnamed_since = now;
         }

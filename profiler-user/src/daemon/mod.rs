@@ -144,6 +144,7 @@ impl Daemon {
 
     fn step(&mut self) -> Result<()> {
         self.collector.catch_up();
+        self.report_single_calls();
         let now = Moment::now();
         if self.is_done() {
             return Ok(());
@@ -158,6 +159,18 @@ impl Daemon {
         let closed = self.collector.take_closed(None)?;
         self.report_last(closed);
         self.adjust_probes()
+    }
+
+    fn report_single_calls(&mut self) {
+        if !self.settings.trace.each_call {
+            return;
+        }
+        self.emitter.read_clock();
+        for (id, call) in self.collector.take_single_calls() {
+            if let Some(followed) = self.collector.roster.get_mut(id) {
+                reports::send_single_call(followed, call, &mut self.emitter);
+            }
+        }
     }
 
     fn adjust_probes(&mut self) -> Result<()> {
@@ -212,7 +225,7 @@ impl Daemon {
         }
 
         let outcome = self.detector.step(now, &observations);
-        let report = Report { now, is_final: self.is_finishing };
+        let report = Report::new(now, self.is_finishing, &self.settings);
         for &id in to_report {
             let activity = self.collector.take_activity(id);
             if let Some(followed) = self.collector.roster.live.get_mut(&id) {
@@ -241,7 +254,7 @@ impl Daemon {
 
     fn report_last(&mut self, closed: Vec<(Followed, Activity)>) {
         let now = Moment::now();
-        let report = Report { now, is_final: self.is_finishing };
+        let report = Report::new(now, self.is_finishing, &self.settings);
         for (mut followed, activity) in closed {
             self.dispatch(now, &[]);
             let history = self.detector.history(followed.member.id);
@@ -307,7 +320,7 @@ impl Daemon {
         };
         let settings = self.settings.reloaded(&wanted);
         if settings != wanted {
-            let message = "syscalls, profile, requests, route, ruby-objects, max-processes, max-blocks, debuginfod and record-evidence keep their old values until memtide is restarted";
+            let message = "syscalls, profile, trace, requests, route, ruby-objects, max-processes, max-blocks, debuginfod and record-evidence keep their old values until memtide is restarted";
             self.emitter.notice(None, "restart_needed", message);
         }
         if settings != *self.settings {

@@ -1,5 +1,6 @@
 //! Joins what was collected on a process, and what the detector makes of it, into its reports.
 
+use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -10,18 +11,19 @@ use nix::sys::signal::Signal;
 use super::emitter::Emitter;
 use super::health::Charge;
 use crate::analysis::memory::Snapshot;
-use crate::analysis::sites;
-use crate::collect::{self, Followed};
+use crate::analysis::{sites, trace};
+use crate::collect::{self, Followed, Stage};
 use crate::detect::{History, RankedSite};
 use crate::event::{
     Body, Exit, Gc, Memory, Profile, Request, Route, Site, Source, Start, StartSettings, Syscalls,
-    Tracking,
+    Traced, Tracking,
 };
 use crate::host::memory::EXACT_RANGE_BYTES;
 use crate::host::system;
 use crate::model::ids::{Moment, nanos};
 use crate::model::reading::{Activity, HeapCalls};
 use crate::model::settings::{DEFAULT_SAMPLE_BYTES, HeapMode, Settings};
+use crate::model::trace::{Outcome, Times, TracedCall};
 
 pub fn start(settings: &Settings) -> Start {
     fn word(value: &impl ValueEnum) -> String {
@@ -57,14 +59,21 @@ pub struct Report {
     pub now: Moment,
     /// Whether memtide is about to end.
     pub is_final: bool,
+    pub is_tracing: bool,
+}
+
+impl Report {
+    pub fn new(now: Moment, is_final: bool, settings: &Settings) -> Self {
+        Self { now, is_final, is_tracing: settings.trace.is_on() }
+    }
 }
 
 /// Sends one interval's events. `history` is `None` for a process that was never read.
 pub fn send(
     followed: &mut Followed,
-    Activity { calls, mapped, heap, unhooked }: Activity,
+    Activity { calls, unlisted, mapped, heap, unhooked }: Activity,
     history: Option<&History>,
-    Report { now, is_final }: Report,
+    Report { now, is_final, is_tracing }: Report,
     emitter: &mut Emitter,
 ) -> Charge {
     let (process, covered) = (followed.member.about.clone(), followed.heap.take_covered(now));
@@ -118,7 +127,12 @@ pub fn send(
             }));
         }
     }
-    bodies.extend(requests(followed, now, tracking, emitter));
+    if is_tracing {
+        let is_last = is_final || !matches!(followed.stage, Stage::Running | Stage::Newborn { .. });
+        let calls = traced(followed, unlisted, interval_ns, now, is_last, emitter);
+        bodies.extend(calls.into_iter().map(Body::Call));
+    }
+    bodies.extend(requests(followed, now, tracking, is_tracing, emitter));
     bodies.into_iter().for_each(|body| emitter.emit(body));
     let probe_cost_ns = heap.probe_cost_ns + nanos(followed.objects.take_cost());
     Charge { probe_cost_ns, was_probed: !covered.is_zero(), overflows: followed.take_overflows() }
@@ -182,10 +196,46 @@ fn held(
     sites
 }
 
+/// Calls whose lines have no names yet are left for the next report, unless this `is_last`.
+fn traced(
+    followed: &mut Followed,
+    unlisted: BTreeMap<Outcome, Times>,
+    interval_ns: u64,
+    now: Moment,
+    is_last: bool,
+    emitter: &mut Emitter,
+) -> Vec<Traced> {
+    collect::settle_routes(followed, now, is_last);
+    let queue =
+        followed.sampler.as_mut().filter(|_| is_last).map(|it| std::mem::take(&mut it.trace.queue));
+    queue.into_iter().flatten().for_each(|call| send_single_call(followed, call, emitter));
+
+    let sampler = &mut **followed.sampler.get_or_insert_default();
+    unlisted.into_iter().for_each(|(outcome, times)| sampler.trace.add_unlisted(outcome, times));
+    sampler.trace.interval_ns += interval_ns;
+    if !is_last && sampler.awaits_names(now) {
+        return Vec::new();
+    }
+    let name_of = |route| followed.requests.as_ref()?.traffic.routes.method_and_name(route);
+    let calls = sampler.trace.report(|site| sampler.catalog.stack(site), name_of).into_iter();
+    calls.map(|call| Traced { process: followed.member.about.clone(), ..call }).collect()
+}
+
+pub fn send_single_call(followed: &Followed, call: TracedCall, emitter: &mut Emitter) {
+    let stack = call.site.and_then(|site| followed.sampler.as_ref()?.catalog.stack(site));
+    emitter.emit(Body::Call(Traced {
+        process: followed.member.about.clone(),
+        ended: Some(emitter.wall_time(call.ended)),
+        result: call.result,
+        ..trace::describe(&call.outcome, Some(call.subject), call.times, stack.as_deref())
+    }));
+}
+
 fn requests(
     followed: &mut Followed,
     now: Moment,
     tracking: Tracking,
+    is_tracing: bool,
     emitter: &Emitter,
 ) -> Vec<Body> {
     let Some(requests) = followed.requests.as_deref_mut() else { return Vec::new() };
@@ -193,7 +243,9 @@ fn requests(
     let retained = sampler.map(|sampler| collect::retained(sampler));
     let interval_ns = nanos(now - std::mem::replace(&mut requests.reported_at, now));
     let (log, process) = (&mut requests.traffic.routes, &followed.member.about);
-    let heaviest = log.take_requests(|moment| emitter.wall_time(moment)).into_iter();
+    let locate = |site| trace::location(&*followed.sampler.as_ref()?.catalog.stack(site)?);
+    let locate = is_tracing.then_some(&locate as &dyn Fn(_) -> _);
+    let heaviest = log.take_requests(|moment| emitter.wall_time(moment), locate).into_iter();
     let routes = log.take_routes(retained.as_ref()).into_iter();
     (heaviest.map(|request| Body::Request(Request { process: process.clone(), ..request })))
         .chain(

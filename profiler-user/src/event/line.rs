@@ -103,7 +103,11 @@ fn shorten(body: &mut Body) -> bool {
     match body {
         Body::Site(site) => cut(&mut site.stack, &mut site.truncated),
         Body::Profile(profile) => cut(&mut profile.stack, &mut profile.truncated),
-        Body::Request(request) => request.backends.as_mut().and_then(Vec::pop).is_some(),
+        Body::Call(call) => cut(&mut call.stack, &mut call.truncated),
+        Body::Request(request) => {
+            request.backends.as_mut().and_then(Vec::pop).is_some()
+                || request.slowest_calls.as_mut().and_then(Vec::pop).is_some()
+        }
         Body::Route(route) => route.backends.as_mut().and_then(Vec::pop).is_some(),
         Body::Leak(leak) => match &mut leak.stack {
             Some(stack) => cut(stack, &mut leak.truncated),

@@ -57,6 +57,8 @@ pub enum Body {
     Memory(Memory),
     /// A process's syscalls: each interval with calls, and at exit.
     Syscalls(Syscalls),
+    /// Syscalls that `--trace` selects, summed by errno, subject and stack: each interval, and at exit.
+    Call(Traced),
     /// The totals of a cgroup, unit or container target: each interval.
     Cgroup(Cgroup),
     /// A stack that holds memory: each interval, and at exit.
@@ -92,6 +94,7 @@ impl Body {
             Self::Start(_) => "start",
             Self::Memory(_) => "memory",
             Self::Syscalls(_) => "syscalls",
+            Self::Call(_) => "call",
             Self::Cgroup(_) => "cgroup",
             Self::Site(_) => "site",
             Self::Leak(_) => "leak",
@@ -112,6 +115,7 @@ impl Body {
         match self {
             Self::Memory(Memory { process, .. })
             | Self::Syscalls(Syscalls { process, .. })
+            | Self::Call(Traced { process, .. })
             | Self::Site(Site { process, .. })
             | Self::Leak(Leak { process, .. })
             | Self::Exit(Exit { process, .. })

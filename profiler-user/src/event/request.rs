@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bucket, Process, Tracking};
+use super::{Bucket, Process, Subject, Tracking};
 
 /// What the serving thread used. All is null where that thread had other requests in hand.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,6 +62,8 @@ pub struct Request {
     pub virtual_since_previous_bytes: Option<i64>,
     /// The longest first.
     pub syscalls: Option<Vec<RequestSyscall>>,
+    /// The slowest few of its calls that `--trace` selects, the slowest first.
+    pub slowest_calls: Option<Vec<RequestCall>>,
     /// The longest first.
     pub backends: Option<Vec<Backend>>,
     pub files: Option<RequestFiles>,
@@ -76,6 +78,16 @@ pub struct RequestSyscall {
     pub name: String,
     pub count: u64,
     pub total_ns: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RequestCall {
+    pub syscall: String,
+    pub errno: Option<String>,
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub duration_ns: u64,
+    pub location: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

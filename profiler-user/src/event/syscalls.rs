@@ -1,9 +1,11 @@
-//! The event about a process's syscalls.
+//! The events about a process's syscalls.
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Process;
+use super::{Frame, Process};
+pub use crate::model::trace::Subject;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Syscalls {
@@ -35,6 +37,8 @@ pub struct Call {
     /// Calls a second, over the window.
     pub rate_per_sec: f64,
     pub total_ns: Option<u64>,
+    /// The part of `total_ns` that was spent waiting for work.
+    pub idle_ns: Option<u64>,
     /// The median, interpolated within its bucket.
     pub p50_ns: Option<u64>,
     /// The 99th percentile, interpolated within its bucket.
@@ -57,6 +61,46 @@ pub struct Bucket {
     /// A power of two, from 128.
     pub le_ns: u64,
     pub count: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Traced {
+    #[serde(flatten)]
+    pub process: Process,
+    /// The time that the count covers. Zero for a single call from `memtide trace`.
+    pub interval_ns: u64,
+    pub syscall: String,
+    /// Such as `ENOENT`. Null for calls that succeeded or were restarted.
+    pub errno: Option<String>,
+    /// Whether healthy programs meet this errno all the time, as `EAGAIN`.
+    pub routine: bool,
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// Whether this sums the calls past a limit, whose subjects are not given.
+    pub other: bool,
+    pub count: u64,
+    /// Null if the start of none was seen.
+    pub total_ns: Option<u64>,
+    /// The part of `total_ns` that was spent waiting for work.
+    pub idle_ns: Option<u64>,
+    pub max_ns: Option<u64>,
+    /// When a single call from `memtide trace` returned, in RFC 3339, UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub ended: Option<Timestamp>,
+    /// What that call returned, if it succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<u64>,
+    /// With `--requests`, the method of the requests that made the calls.
+    pub method: Option<String>,
+    /// Their route. Null where a thread had several requests in hand.
+    pub route: Option<String>,
+    /// The innermost frame of the user's own code. Null for calls that have no stack.
+    pub location: Option<String>,
+    /// Innermost frame first.
+    pub stack: Vec<Frame>,
+    /// Whether the outer end of the stack is missing.
+    pub truncated: bool,
 }
 
 /// The latency below which `share` of the calls fall, from buckets in rising order.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytemuck::Pod;
 use profiler_common::{self as raw, STACK_CHUNK_BYTES, call_role, record_kind};
 
-use super::{profiling, x86_64};
+use super::{profiling, traced, x86_64};
 use crate::model::ids::{
     Address, FileOffset, Image, Moment, Pid, ProcessId, TargetSet, WatchpointId,
 };
@@ -41,6 +41,7 @@ pub fn record(bytes: &[u8], with_stack: bool) -> Option<Record> {
             ThreadId(header.pid),
             String::from_utf8_lossy(&payload(bytes)?.head).into(),
         ),
+        record_kind::TRACED => Happening::Traced(Box::new(traced::call(bytes)?)),
         _ => Happening::Sampled(sample(bytes, with_stack)?),
     };
     let (process, image) = (ProcessId(header.process), Image(header.image));
@@ -148,6 +149,7 @@ fn sample(bytes: &[u8], with_stack: bool) -> Option<Sample> {
             watchpoint: WatchpointId(raw.old_length as u32),
             value: raw.length as u32,
         },
+        record_kind::TRACED_STACK => Sampled::TracedCall,
         record_kind::FAULT => Sampled::Faults { bytes: raw.length },
         record_kind::MAPPED_ANONYMOUS => Sampled::Mapped { range, backing: Backing::Anonymous },
         record_kind::MAPPED_FILE => Sampled::Mapped { range, backing: Backing::File },

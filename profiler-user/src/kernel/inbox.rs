@@ -18,7 +18,7 @@ pub struct Inbox {
 #[derive(Default)]
 struct Queue {
     records: Vec<Record>,
-    /// Of stacks and payloads.
+    /// Of stacks, payloads and traced calls.
     bytes: usize,
 }
 
@@ -32,6 +32,7 @@ impl Inbox {
         queue.bytes += match &record.what {
             Happening::Sampled(Sample { stack: Some(stack), .. }) => stack.bytes.len(),
             Happening::Moving(_, payload) => payload.head.len(),
+            Happening::Traced(call) => size_of_val(&**call) + call.subject.bytes(),
             _ => 0,
         };
         queue.records.push(record);
@@ -45,6 +46,11 @@ impl Inbox {
 
     pub fn has_room_for_stack(&self) -> bool {
         self.queue().bytes < MAX_STACK_BYTES
+    }
+
+    /// Traced calls leave half of the room to the stacks that verdicts need.
+    pub fn has_room_for_traced_stack(&self) -> bool {
+        self.queue().bytes < MAX_STACK_BYTES / 2
     }
 
     pub fn take(&self) -> Vec<Record> {

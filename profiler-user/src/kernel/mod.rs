@@ -13,7 +13,9 @@ mod scope;
 mod signals;
 mod sys;
 mod syscall_hook;
+mod syscall_rules;
 mod tallies;
+mod traced;
 mod uprobes;
 mod watchpoints;
 mod x86_64;
@@ -37,6 +39,7 @@ pub use signals::{Cause, Signal, Signals};
 pub use syscall_hook::{HookStatus, SyscallHook};
 pub use uprobes::Uprobes;
 pub use watchpoints::{WatchTerms, Watchpoint, Watchpoints};
+pub use x86_64::syscall_names;
 
 use self::object::Object;
 use self::reader::Reader;
@@ -92,7 +95,7 @@ impl Kernel {
         Ok(Self {
             syscall_hook: settings.may_slice_syscalls().then(load_hook).transpose()?,
             hook_status,
-            reader: Reader::start(&object, inbox.clone())?,
+            reader: Reader::start(&object, inbox.clone(), &settings.trace)?,
             tallies: Tallies::new(&object, settings)?,
             losses: object.table("LOSSES")?,
             suspect_plans: object.table("SUSPECTS")?,
@@ -236,7 +239,7 @@ impl Kernel {
     fn skipped_firings(&self) -> u64 {
         let ebpf = self.object.ebpf();
         let loaded = ebpf.programs().filter(|(name, _)| {
-            !["rss_stat", "cpu_tick", "watchpoint", "sched_switch"].contains(name)
+            !["rss_stat", "cpu_tick", "watchpoint", "sched_switch", "socket_state"].contains(name)
         });
         let loaded = loaded.filter_map(|(_, program)| program.fd().ok());
         loaded.filter_map(|fd| sys::fd_figure(fd.as_fd(), "recursion_misses")).sum()

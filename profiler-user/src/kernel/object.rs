@@ -15,7 +15,7 @@ use bytemuck::Pod;
 use profiler_common::Config;
 
 use super::sys::{self, Table};
-use super::{offsets, return_probes};
+use super::{offsets, return_probes, syscall_rules};
 use crate::model::plan::ReturnProbes;
 use crate::model::settings::{Capacity, Settings, SyscallMode};
 
@@ -26,6 +26,8 @@ const RING_BYTES: u32 = 8 << 20;
 const ENTRIES_PER_PROCESS: u32 = 8;
 const MAX_SLOTS: u32 = 4096;
 const MAX_CGROUPS: u32 = 65_536;
+/// Those that are under way at once. Any more are reported as `EINPROGRESS`.
+const MAX_CONNECTS: u32 = 8192;
 
 /// In the order of attachment: a process must not be admitted before its end can be seen.
 const TRACEPOINTS: [(&str, &str); 8] = [
@@ -69,20 +71,28 @@ impl Object {
             ring_bytes: RING_BYTES,
             slots: slots(settings.capacity),
             has_uretprobe_syscall: uretprobe.is_ok().into(),
+            trace: syscall_rules::config(&settings.trace),
             offsets: offsets?,
         };
         let mut ebpf = create_maps(loader, &config, settings.capacity)?;
         let maps = ebpf.maps().map(|(name, map)| {
             Ok((name.to_owned(), Arc::new(data(map)?.fd().as_fd().try_clone_to_owned()?)))
         });
-        let maps = maps.collect::<Result<_>>()?;
+        let maps: HashMap<_, _> = maps.collect::<Result<_>>()?;
+        let has_entry_probe = config.time_syscalls | config.follow_requests | config.trace.is_on;
+        if has_entry_probe != 0 {
+            let rules = Table::open(maps["RULES"].clone())?;
+            for (index, rule) in (0u32..).zip(syscall_rules::rules(&settings.trace)) {
+                rules.insert(&index, &rule).context("cannot describe the syscalls")?;
+            }
+        }
 
         let optional = [
-            ("sys_enter", config.time_syscalls | config.follow_requests),
-            ("sched_switch", config.follow_requests),
+            (("sys_enter", "sys_enter"), has_entry_probe),
+            (("sched_switch", "sched_switch"), config.follow_requests),
+            (("socket_state", "inet_sock_set_state"), config.trace.is_on),
         ];
-        let optional =
-            optional.into_iter().filter(|(_, wanted)| *wanted != 0).map(|(name, _)| (name, name));
+        let optional = optional.into_iter().filter(|(_, wanted)| *wanted != 0).map(|(it, _)| it);
         for (name, tracepoint) in TRACEPOINTS.into_iter().chain(optional) {
             let program: &mut BtfTracePoint = program(&mut ebpf, name)?;
             explain(name, program.load(tracepoint, &btf))?;
@@ -145,6 +155,7 @@ fn create_maps(loader: EbpfLoader<'_>, config: &Config, capacity: Capacity) -> R
         .map_max_entries("THREAD_SLOTS", config.slots)
         .map_max_entries("TALLY_SLOTS", 2 * config.slots)
         .map_max_entries("BLOCKS", capacity.blocks)
+        .map_max_entries("CONNECTS", MAX_CONNECTS)
         .map_max_entries("CGROUPS", MAX_CGROUPS);
     for name in ["THREADS", "EVEN_TALLIES", "ODD_TALLIES"] {
         loader.map_max_entries(name, capacity.processes.saturating_mul(ENTRIES_PER_PROCESS));

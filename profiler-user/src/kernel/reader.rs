@@ -17,9 +17,13 @@ use super::object::Object;
 use super::sys::Table;
 use crate::model::ids::{Address, Image, Moment, ProcessId};
 use crate::model::reading::Block;
+use crate::model::trace::Tracing;
 
 /// Samples do not wake the reader. Most sampled blocks are freed by then, and are never unwound.
 const SAMPLE_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// A traced call's script lines can be read only while its process lives, which may not be long.
+const TRACE_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+const EACH_CALL_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 /// So that a target which keeps the ring full cannot keep the reader in one pass for ever.
 const MAX_RECORDS_PER_PASS: usize = 100_000;
 
@@ -31,7 +35,12 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn start(object: &Object, inbox: Arc<Inbox>) -> Result<Arc<Self>> {
+    pub fn start(object: &Object, inbox: Arc<Inbox>, tracing: &Tracing) -> Result<Arc<Self>> {
+        let delay = match tracing.is_on() {
+            true if tracing.each_call => EACH_CALL_DELAY,
+            true => TRACE_DELAY,
+            false => SAMPLE_DELAY,
+        };
         let ring =
             RingBuf::try_from(object.ebpf().take_map("RECORDS").context("there is no ring")?)?;
         let ready = ring.as_fd().try_clone_to_owned()?;
@@ -40,15 +49,15 @@ impl Reader {
         let weak = Arc::downgrade(&reader);
         thread::Builder::new()
             .name("memtide-ring".into())
-            .spawn(move || Self::serve(&weak, &ready))?;
+            .spawn(move || Self::serve(&weak, &ready, delay))?;
         Ok(reader)
     }
 
-    fn serve(reader: &Weak<Self>, ready: &OwnedFd) {
+    fn serve(reader: &Weak<Self>, ready: &OwnedFd, delay: Timespec) {
         // The ring fills for as long as this thread waits for a CPU.
         super::make_thread_urgent();
         loop {
-            let _ = poll(&mut [PollFd::new(ready, PollFlags::IN)], Some(&SAMPLE_DELAY));
+            let _ = poll(&mut [PollFd::new(ready, PollFlags::IN)], Some(&delay));
             let Some(reader) = reader.upgrade() else { return };
             reader.flush();
             if !reader.inbox.has_room_for_record() {
@@ -113,8 +122,10 @@ impl Reader {
             match header.kind {
                 record_kind::BLOCK
                     if !wanted.contains(&header.time_ns) && !self.is_live(&bytes) => {}
+                record_kind::TRACED_STACK if !self.inbox.has_room_for_traced_stack() => {}
                 _ => {
-                    let has_stack = header.kind != record_kind::PAYLOAD
+                    let has_stack = ![record_kind::PAYLOAD, record_kind::TRACED]
+                        .contains(&header.kind)
                         && bytes.len() as u64 > raw::STACK_CHUNK_BYTES;
                     let keeps_stack = has_stack && self.inbox.has_room_for_stack();
                     self.lost_stacks

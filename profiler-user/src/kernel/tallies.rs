@@ -1,6 +1,5 @@
 //! Drains the probes' counters without losing or repeating a count.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::os::fd::AsRawFd;
 
@@ -13,6 +12,7 @@ use super::x86_64;
 use crate::model::ids::ProcessId;
 use crate::model::reading::Activity;
 use crate::model::settings::{Settings, SyscallMode};
+use crate::model::trace::Times;
 
 pub struct Tallies {
     slots: Table<u32, TallySlot>,
@@ -56,6 +56,9 @@ impl Tallies {
             let activity = activities.entry(ProcessId(key.process)).or_default();
             match key.kind {
                 tally_kind::MALLOC | tally_kind::FREE => add_heap_calls(activity, &key, tally),
+                tally_kind::UNLISTED | tally_kind::UNLISTED_32_BIT => {
+                    add_unlisted(activity, &key, tally)
+                }
                 _ => add_syscalls(activity, &key, tally, self.lists_calls),
             }
         };
@@ -99,16 +102,21 @@ fn add_syscalls(activity: &mut Activity, key: &TallyKey, tally: &Tally, lists_ca
     let call = activity.calls.entry(name).or_default();
     call.count += tally.count;
     call.total_ns += tally.total_ns;
+    call.idle_ns += tally.idle_ns;
     call.max_ns = call.max_ns.max(tally.max_ns);
     if key.errno != 0 {
-        *call.errnos.entry(errno_name(key.errno)).or_default() += tally.count;
+        *call.errnos.entry(x86_64::errno_name(key.errno)).or_default() += tally.count;
     }
     for (bucket, &count) in tally.buckets.iter().enumerate().filter(|(_, count)| **count > 0) {
         *call.buckets.entry(bucket_limit_ns(bucket)).or_default() += u64::from(count);
     }
 }
 
-fn errno_name(errno: u16) -> Cow<'static, str> {
-    let name = syscalls::Errno::new(errno.into()).name();
-    name.map_or_else(|| format!("errno_{errno}").into(), Cow::Borrowed)
+fn add_unlisted(activity: &mut Activity, key: &TallyKey, tally: &Tally) {
+    let is_32_bit = key.kind == tally_kind::UNLISTED_32_BIT;
+    let Some(name) = x86_64::syscall_name(key.syscall, is_32_bit) else { return };
+    let errno = (key.errno != 0).then(|| x86_64::errno_name(key.errno));
+    let &Tally { count, total_ns, idle_ns, max_ns, .. } = tally;
+    *activity.unlisted.entry((name, errno)).or_default() +=
+        Times { count, total_ns, idle_ns, max_ns };
 }

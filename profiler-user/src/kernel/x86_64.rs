@@ -2,6 +2,7 @@
 
 use std::arch::naked_asm;
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use profiler_common::UNKNOWN_SYSCALL;
 
@@ -17,6 +18,22 @@ pub fn syscall_name(number: u32, is_32_bit: bool) -> Option<Cow<'static, str>> {
         _ => syscalls::x86_64::Sysno::new(number as usize).map(|call| call.name()),
     };
     Some(name.map_or_else(|| format!("syscall_{number}").into(), Cow::Borrowed))
+}
+
+/// Of both tables.
+pub fn syscall_names() -> BTreeSet<&'static str> {
+    let own = syscalls::x86_64::Sysno::iter().map(|call| call.name());
+    own.chain(syscalls::x86::Sysno::iter().map(|call| call.name())).collect()
+}
+
+/// Two old calls take their arguments in a struct.
+pub fn has_usual_arguments(name: &str, is_32_bit: bool) -> bool {
+    !(is_32_bit && matches!(name, "mmap" | "select"))
+}
+
+pub fn errno_name(errno: u16) -> Cow<'static, str> {
+    let name = syscalls::Errno::new(errno.into()).name();
+    name.map_or_else(|| format!("errno_{errno}").into(), Cow::Borrowed)
 }
 
 /// Functions to time uprobes on. The kernel emulates the first instruction of two of them.

@@ -10,6 +10,8 @@ pub mod process;
 pub mod reading;
 pub mod record;
 pub mod settings;
+pub mod syscalls;
 pub mod text;
+pub mod trace;
 pub mod traffic;
 pub mod wish;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::ids::{Address, Image, Moment, ProcessId};
+use super::trace::{Outcome, Times};
 
 pub const PAGE_BYTES: u64 = 4096;
 
@@ -68,6 +69,8 @@ pub struct CgroupMemory {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Activity {
     pub calls: BTreeMap<Cow<'static, str>, CallTally>,
+    /// The traced calls that came too fast to be reported one by one.
+    pub unlisted: BTreeMap<Outcome, Times>,
     pub mapped: MappedBytes,
     pub heap: HeapCalls,
     pub unhooked: Unhooked,
@@ -117,6 +120,7 @@ pub struct CallTally {
     pub count: u64,
     pub errnos: BTreeMap<Cow<'static, str>, u64>,
     pub total_ns: u64,
+    pub idle_ns: u64,
     pub max_ns: u64,
     /// By each bucket's upper limit.
     pub buckets: BTreeMap<u64, u64>,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::ids::{Address, FileOffset, Image, Moment, Pid, ProcessId, TargetSet, WatchpointId};
 use super::observation::Burst;
 use super::reading::{Sizes, Usage};
+use super::trace::TracedCall;
 use super::traffic::{Call, Payload, ThreadId};
 
 #[derive(Debug)]
@@ -49,6 +50,7 @@ pub enum Happening {
     Called(Box<Call>),
     /// A Ruby object of this class.
     Created(ThreadId, String),
+    Traced(Box<TracedCall>),
 }
 
 /// Executable pages of a file.
@@ -119,6 +121,8 @@ pub enum Sampled {
         name: Cow<'static, str>,
         calls: u64,
     },
+    /// Where the traced call with the same thread and time was made.
+    TracedCall,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

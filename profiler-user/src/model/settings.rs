@@ -12,6 +12,7 @@ use wildmatch::WildMatch;
 
 use super::ids::Pid;
 use super::process::{Label, Process};
+use super::trace::Tracing;
 
 /// The kernel marks a process with one bit for each target that covers it.
 pub const MAX_TARGETS: usize = 64;
@@ -33,6 +34,7 @@ pub struct Settings {
     pub duration: Option<Duration>,
     pub syscalls: SyscallMode,
     pub profile: Profiling,
+    pub trace: Tracing,
     pub requests: bool,
     /// Globs. If there are any, only the routes that match one are reported.
     pub routes: Vec<String>,
@@ -47,9 +49,15 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Requests and a profile of syscalls need to see every call.
+    /// Requests, traces and a profile of syscalls need to see every call.
     pub fn may_slice_syscalls(&self) -> bool {
-        self.syscalls == SyscallMode::Auto && !self.requests && !self.profile.syscalls
+        let needs_all = self.requests || self.profile.syscalls || self.trace.is_on();
+        self.syscalls == SyscallMode::Auto && !needs_all
+    }
+
+    /// Whether every process has stacks taken, whatever its memory does.
+    pub fn takes_all_stacks(&self) -> bool {
+        self.profile.is_on() || self.trace.is_on()
     }
 
     /// As much of `wanted` as can be used without a restart.
@@ -57,6 +65,7 @@ impl Settings {
         Self {
             syscalls: self.syscalls,
             profile: self.profile,
+            trace: self.trace.clone(),
             requests: self.requests,
             routes: self.routes.clone(),
             ruby_objects: self.ruby_objects,

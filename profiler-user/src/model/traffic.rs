@@ -6,7 +6,7 @@ use std::time::Duration;
 pub use profiler_common::Meter;
 
 /// A thread, as the root PID namespace numbers it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadId(pub u32);
 
 /// A socket's inode. Unlike a descriptor, it is not soon reused.

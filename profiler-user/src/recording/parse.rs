@@ -63,6 +63,7 @@ impl<'a> Envelope<'a> {
             "start" => Body::Start(leading(json)?),
             "memory" => Body::Memory(leading(json)?),
             "syscalls" => Body::Syscalls(leading(json)?),
+            "call" => Body::Call(leading(json)?),
             "cgroup" => Body::Cgroup(leading(json)?),
             "site" => Body::Site(leading(json)?),
             "leak" => Body::Leak(leading(json)?),

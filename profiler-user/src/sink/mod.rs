@@ -17,7 +17,7 @@ mod tcp;
 mod tests;
 mod unix;
 
-pub use settings::{DEFAULT_QUEUE_BYTES, Destination, JournalEvents, OutputSettings};
+pub use settings::{DEFAULT_QUEUE_BYTES, Destination, JournalEvents, OutputSettings, Render};
 
 use std::cell::Cell;
 use std::sync::Arc;

@@ -13,7 +13,7 @@ use crate::model::record::MappedCode;
 /// The rest of a process's code is left unnamed.
 const MAX_MAPPINGS: usize = 4096;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct AddressSpace {
     /// In rising order.
     mappings: Vec<(CodeMapping, Rc<Module>)>,

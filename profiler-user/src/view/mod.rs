@@ -1,5 +1,6 @@
 //! Events as people read them. A view reads only events, so it needs no root.
 
+pub mod calls;
 pub mod digest;
 mod overview;
 mod plain;

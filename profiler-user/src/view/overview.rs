@@ -210,8 +210,16 @@ pub fn site(site: &SiteTotal) -> String {
 /// `1,204 calls, 3 failed`.
 pub fn call_totals(digest: &Digest) -> String {
     let calls = digest::sum(digest.calls.values().map(|call| call.count));
-    let errors = digest::sum(digest.calls.values().map(|call| call.errors));
-    format!("{}, {} failed", units::counted(calls, "call"), units::count(errors))
+    let errors = digest::sum(digest.calls.values().map(|call| call.failures()));
+    let routine = digest::sum(digest.calls.values().map(|call| call.routine_errors));
+    let routine =
+        (routine > 0).then(|| format!(", and {}", units::counted(routine, "routine error")));
+    format!(
+        "{}, {} failed{}",
+        units::counted(calls, "call"),
+        units::count(errors),
+        routine.unwrap_or_default()
+    )
 }
 
 /// Notices and losses: the reasons to trust the rest less.

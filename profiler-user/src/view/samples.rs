@@ -117,6 +117,23 @@ pub fn syscalls(pid: u32, name: &str, count: u64, errors: u64) -> Syscalls {
     Syscalls { process, interval_ns, part: 1, parts: 1, calls: vec![call], ..Syscalls::default() }
 }
 
+/// Opens of a missing file, of a microsecond each.
+pub fn traced(pid: u32, path: &str, count: u64) -> Traced {
+    Traced {
+        process: process(pid),
+        syscall: "openat".into(),
+        errno: Some("ENOENT".into()),
+        subject: Subject { path: Some(path.into()), ..Subject::default() },
+        count,
+        total_ns: Some(count * 1000),
+        idle_ns: Some(0),
+        max_ns: Some(1000),
+        location: Some("load (app.c:10)".into()),
+        stack: frames(&["load", "main"]),
+        ..Traced::default()
+    }
+}
+
 /// An event of each type that carries text, with `text` in front of every free-form string.
 pub fn hostile(text: &str) -> Vec<Event> {
     let (process, location) = (process(7), Some("add".into()));
@@ -127,6 +144,7 @@ pub fn hostile(text: &str) -> Vec<Event> {
         .at(1, Body::Memory(memory(7, 1 << 20)))
         .at(2, Body::Memory(memory(7, 2 << 20)))
         .at(2, Body::Syscalls(syscalls(7, "read", 9, 1)))
+        .at(2, Body::Call(Traced { route: Some("/".into()), ..traced(7, "shop.conf", 9) }))
         .at(2, Body::Site(site(7, "add", 1 << 20)))
         .at(2, Body::Cgroup(Cgroup { limit_bytes: Some(1 << 30), ..Cgroup::default() }))
         .at(
@@ -157,7 +175,15 @@ pub fn hostile(text: &str) -> Vec<Event> {
                 ..Route::default()
             }),
         )
-        .at(2, Body::Request(Request { process: process.clone(), backends, ..Request::default() }))
+        .at(
+            2,
+            Body::Request(Request {
+                process: process.clone(),
+                backends,
+                slowest_calls: Some(vec![RequestCall::default()]),
+                ..Request::default()
+            }),
+        )
         .at(2, Body::Census(Census { process: process.clone(), ..Census::default() }))
         .at(
             2,

@@ -59,6 +59,9 @@ impl fmt::Display for RunSummary {
         let sites = plain::by_location(&digest.processes.sites(None));
         plain::sites(f, "Still held at the end", &sites, ROWS_SHOWN, 0)?;
         plain::syscalls(f, digest, ROWS_SHOWN)?;
+        for (title, rows) in tables::TRACED_TITLES.iter().zip(digest.traced.ranked()) {
+            plain::table(f, title, &tables::traced(&rows, ROWS_SHOWN))?;
+        }
         plain::caveats(f, &overview::caveats(digest))
     }
 }
@@ -139,7 +142,10 @@ mod tests {
         let summary = summary(&script.events);
         assert!(summary.0.processes.ranked().len() < 3000);
         let text = summary.to_string();
-        assert!(text.contains("20,001 processes") && text.contains("60,000 calls, 20,000 failed"));
+        assert!(
+            text.contains("20,001 processes")
+                && text.contains("60,000 calls, 0 failed, and 20,000 routine")
+        );
     }
 
     #[test]

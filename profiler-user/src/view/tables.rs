@@ -4,10 +4,13 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use super::digest::{self, CallTotal, Curve, Digest, Finding, History, ProcessId, SiteTotal};
+use super::digest::{
+    self, CallTotal, Curve, Digest, Finding, History, ProcessId, SiteTotal, TracedRow,
+};
 use super::table::{Cell, Columns, Table};
 use super::words;
-use crate::event::{Cgroup, Memory, Oom};
+use crate::event::{Cgroup, Memory, Oom, Subject};
+use crate::model::syscalls::is_routine;
 
 const TREND_WIDTH: usize = 12;
 
@@ -147,28 +150,80 @@ pub fn sites(sites: &[SiteTotal], limit: usize) -> Table {
         .table(sites, limit)
 }
 
-/// As `strace -c` has it: by time, which includes time spent blocked.
+/// By the time that they cost. Waits for work and routine errors have columns of their own.
 pub fn syscalls(digest: &Digest, limit: usize) -> Table {
     let mut rows: Vec<(&String, &CallTotal)> = digest.calls.iter().collect();
-    rows.sort_by_key(|(_, call)| Reverse((call.total_ns, call.count)));
+    rows.sort_by_key(|(_, call)| Reverse((call.work_ns(), call.count)));
     let all_ns = digest::sum(rows.iter().filter_map(|(_, call)| call.total_ns));
-    let errnos = |call: &CallTotal| {
-        let each = call.errnos().into_iter().map(|(name, count)| format!("{name} {count}"));
-        each.collect::<Vec<_>>().join(", ")
+    let work_ns = digest::sum(rows.iter().filter_map(|(_, call)| call.work_ns()));
+    let errnos = |(name, call): &(&String, &CallTotal), is_listed: fn(bool) -> bool| {
+        let listed =
+            call.errnos().into_iter().filter(|(errno, _)| is_listed(is_routine(name, errno)));
+        let each: Vec<_> = listed.map(|(errno, count)| format!("{errno} {count}")).collect();
+        Cell::maybe((!each.is_empty()).then(|| each.join(", ")), Cell::Text)
+    };
+    let latency = |call: &CallTotal, ns: Option<u64>| {
+        Cell::maybe(ns.filter(|_| !call.is_mostly_idle()), Cell::Nanos)
     };
     Columns::<(&String, &CallTotal)>::new()
         .add("name", "", |(name, _)| Cell::text(*name))
-        .add("time_percent", "% time", |(_, c)| Cell::maybe(c.total_ns, |ns| share(ns, all_ns)))
-        .add("total_ns", "time", |(_, c)| Cell::maybe(c.total_ns, Cell::Nanos))
-        .add("mean_ns", "per call", |(_, c)| Cell::maybe(c.mean_ns(), Cell::Nanos))
+        .add("time_percent", "", |(_, c)| Cell::maybe(c.total_ns, |ns| share(ns, all_ns)))
+        .add("total_ns", "", |(_, c)| Cell::maybe(c.total_ns, Cell::Nanos))
+        .add("mean_ns", "", |(_, c)| Cell::maybe(c.mean_ns(), Cell::Nanos))
         .add("p50_ns", "", |(_, c)| Cell::maybe(c.percentile(0.5), Cell::Nanos))
-        .add("p99_ns", "p99", |(_, c)| Cell::maybe(c.percentile(0.99), Cell::Nanos))
+        .add("p99_ns", "", |(_, c)| Cell::maybe(c.percentile(0.99), Cell::Nanos))
         .add("max_ns", "", |(_, c)| Cell::maybe(c.max_ns, Cell::Nanos))
+        .add("", "% time", |(_, c)| Cell::maybe(c.work_ns(), |ns| share(ns, work_ns)))
+        .add("", "time", |(_, c)| Cell::maybe(c.work_ns(), Cell::Nanos))
+        .add("", "idle", |(_, c)| Cell::maybe(Some(c.idle_ns).filter(|&ns| ns > 0), Cell::Nanos))
+        .add("", "per call", |(_, c)| latency(c, c.mean_ns()))
+        .add("", "p99", |(_, c)| latency(c, c.percentile(0.99)))
         .add("count", "calls", |(_, c)| Cell::Count(c.count))
-        .add("errors", "errors", |(_, c)| Cell::Count(c.errors))
+        .add("errors", "", |(_, c)| Cell::Count(c.errors))
+        .add("", "errors", |(_, c)| Cell::Count(c.failures()))
         .add("", "syscall", |(name, _)| Cell::text(*name))
-        .add("errnos", "failed with", |(_, c)| {
-            Cell::maybe((c.errors > 0).then(|| errnos(c)), Cell::Text)
-        })
+        .add("errnos", "", |row| errnos(row, |_| true))
+        .add("", "failed with", |row| errnos(row, |is_routine| !is_routine))
+        .add("", "routine", |row| errnos(row, |is_routine| is_routine))
+        .add("idle_ns", "", |(_, c)| Cell::maybe(c.total_ns, |_| Cell::Nanos(c.idle_ns)))
+        .add("routine_errors", "", |(_, c)| Cell::Count(c.routine_errors))
         .table(&rows, limit)
+}
+
+pub const TRACED_TITLES: [&str; 2] =
+    ["Calls that failed", "Other traced calls, by the time that they cost"];
+
+pub fn traced(rows: &[TracedRow<'_>], limit: usize) -> Table {
+    let text = |text: Option<&String>| Cell::maybe(text, Cell::text);
+    let part = |field: fn(&Subject) -> &Option<String>| {
+        move |(key, _): &TracedRow| text(key.subject.as_ref().and_then(|it| field(it).as_ref()))
+    };
+    let timed = |(_, total): &TracedRow, ns: u64| {
+        Cell::maybe((total.times.total_ns > 0).then_some(ns), Cell::Nanos)
+    };
+    Columns::<TracedRow>::new()
+        .add("count", "calls", |(_, it)| Cell::Count(it.times.count))
+        .add("total_ns", "", |row| timed(row, row.1.times.total_ns))
+        .add("", "time", |row| timed(row, row.1.times.work_ns()))
+        .add("idle_ns", "", |row| timed(row, row.1.times.idle_ns))
+        .add("", "idle", |(_, it)| {
+            Cell::maybe(Some(it.times.idle_ns).filter(|&ns| ns > 0), Cell::Nanos)
+        })
+        .add("max_ns", "longest", |row| timed(row, row.1.times.max_ns))
+        .add("comm", "process", |(key, _)| Cell::text(&key.comm))
+        .add("syscall", "syscall", |(key, _)| Cell::text(&key.syscall))
+        .add("errno", "errno", |(key, _)| text(key.errno.as_ref()))
+        .add("routine", "", |(_, it)| Cell::Flag(it.is_routine))
+        .add("", "subject", |(key, _)| Cell::maybe(key.shown_subject(), Cell::Text))
+        .add("path", "", part(|it| &it.path))
+        .add("relative_to", "", part(|it| &it.relative_to))
+        .add("new_path", "", part(|it| &it.new_path))
+        .add("peer", "", part(|it| &it.peer))
+        .add("local_address", "", part(|it| &it.local_address))
+        .add("other", "", |(key, _)| Cell::Flag(key.subject.is_none()))
+        .add("location", "location", |(key, _)| text(key.location.as_ref()))
+        .add("method", "", |(key, _)| text(key.route.as_ref().map(|(method, _)| method)))
+        .add("route", "route", |(key, _)| text(key.route.as_ref().map(|(_, route)| route)))
+        .add("stack", "", |(_, it)| Cell::Stack(it.stack.clone()))
+        .table(rows, limit)
 }

@@ -1,11 +1,13 @@
 //! One event at a time, as `memtide watch` prints it on a terminal.
 
+use super::calls;
 use super::units::{self, or_unknown};
 use super::words::{self, escaped};
 use crate::event::{
     Body, Cgroup, Event, Health, Leak, LeakState, Memory, Oom, Site, SiteSummary, Source, Start,
     Syscalls, Verdict,
 };
+use crate::model::syscalls::is_routine;
 
 /// A site that is smaller than this, or grows more slowly, is noise on a screen that scrolls.
 const SITE_BYTES: u64 = 64 << 10;
@@ -26,6 +28,7 @@ pub fn render(event: &Event) -> String {
         Body::Start(body) => plain(start(body)),
         Body::Memory(body) => memory(body).map(plain).unwrap_or_default(),
         Body::Syscalls(body) => syscalls(body).map(plain).unwrap_or_default(),
+        Body::Call(body) => plain(calls::summed(body)),
         Body::Site(body) => site(body).map(plain).unwrap_or_default(),
         Body::Route(body) => plain(route(body)),
         // The `route` event has the sums, and `report --view requests` has the details.
@@ -135,6 +138,7 @@ fn syscalls(syscalls: &Syscalls) -> Option<String> {
     let mut text =
         format!("{:>8}  {}", format!("{mark}{}", units::rate(total)), busiest.join(", "));
     let errnos = calls.iter().flat_map(|call| call.errnos.iter().map(move |errno| (call, errno)));
+    let errnos = errnos.filter(|(call, errno)| !is_routine(&call.name, &errno.name));
     if let Some((call, errno)) = errnos.max_by_key(|(_, errno)| errno.count) {
         let (count, errno) = (units::count(errno.count), escaped(&errno.name));
         text += &format!("; {count} {errno} from {}", escaped(&call.name));
@@ -243,7 +247,7 @@ fn oom(oom: &Oom) -> String {
     format!("killed by the kernel for want of memory{}", size.unwrap_or_default())
 }
 
-fn losses(health: &Health) -> Option<String> {
+pub(super) fn losses(health: &Health) -> Option<String> {
     let losses = words::losses(health.lost_samples, health.map_overflows, health.dropped_events);
     (!losses.is_empty()).then(|| losses.join(", "))
 }

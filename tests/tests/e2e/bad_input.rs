@@ -8,7 +8,6 @@ use memtide_tests::*;
 
 use crate::support::*;
 
-const NOBODY: u32 = 65534;
 /// One more than the kernel ever hands out.
 const NO_PID: u32 = 4_194_304;
 

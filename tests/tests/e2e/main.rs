@@ -32,5 +32,6 @@ mod stacks;
 mod support;
 mod syscalls;
 mod targets;
+mod trace;
 mod views;
 mod watch;

@@ -9,8 +9,6 @@ use memtide_tests::*;
 
 use crate::support::*;
 
-const NOBODY: u32 = 65534;
-
 /// Ends a run, and holds two replays of its evidence to its own `leak` lines, which it returns.
 #[track_caller]
 fn assert_replays(mut memtide: Memtide, file: &Path) -> String {

@@ -26,6 +26,9 @@ const CORE_TESTS: &[&str] = &[
     "scripts::leaks::large_strings_are_named::python",
     "scripts::profiles::a_native_program",
     "requests::counts::pipelined_and_split_requests",
+    "trace::subjects::a_file_is_named",
+    "trace::subjects::a_socket_is_named",
+    "trace::subjects::a_connect_that_fails_later",
     "inspect::native::the_derived_class",
     "outputs::crashes::sigkill_leaves_no_probe_behind",
 ];

@@ -5,6 +5,7 @@ mod objects;
 mod routes;
 #[cfg(test)]
 mod tests;
+mod traced;
 mod work;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
@@ -12,9 +13,11 @@ use std::time::Duration;
 
 use self::backends::Outgoing;
 pub use self::routes::RouteLog;
+use self::traced::TracedCalls;
 use self::work::{Work, Worker};
 use crate::model::ids::{Address, Moment};
-use crate::model::traffic::{Call, Gauges, Payload, Role, SocketId, ThreadId};
+use crate::model::trace::TracedCall;
+use crate::model::traffic::{Call, Gauges, Payload, Role, RouteId, SocketId, ThreadId};
 use crate::protocol::http::{Foreign, Server, Step};
 
 /// For a process's connections. Those with no request in hand may fill only half, so that clients
@@ -27,6 +30,7 @@ const MAX_THREADS: usize = 4096;
 const IDLE_LIFE: Duration = Duration::from_secs(60);
 /// A connection whose start was not seen gets this many buffers to show a request in.
 const PATIENCE_BUFFERS: u32 = 2;
+const SLOWEST_CALLS: usize = 5;
 
 #[derive(Default)]
 pub struct Traffic {
@@ -36,6 +40,7 @@ pub struct Traffic {
     pub has_served: bool,
     /// Connections that were forgotten in mid-request for want of room, until they are reported.
     pub dropped: u64,
+    traced: TracedCalls,
     connections: HashMap<SocketId, Connection>,
     connection_bytes: usize,
     workers: HashMap<ThreadId, Worker>,
@@ -91,6 +96,7 @@ pub struct Served {
     after: Gauges,
     /// `None` unless it had its thread to itself.
     work: Option<Work>,
+    slowest_calls: Vec<TracedCall>,
 }
 
 impl Traffic {
@@ -108,6 +114,21 @@ impl Traffic {
         if let Some(work) = self.workers.get_mut(&thread).and_then(Worker::work) {
             work.objects.get_or_insert_default().add(class, 1);
         }
+    }
+
+    pub fn hold_traced(&mut self, call: TracedCall) {
+        self.traced.hold(call);
+    }
+
+    /// The traced calls that have their route, or will get none.
+    pub fn take_traced(
+        &mut self,
+        now: Moment,
+        is_last: bool,
+    ) -> Vec<(TracedCall, Option<RouteId>)> {
+        let oldest = self.open.first().map(|&(began, _)| began);
+        self.traced.release(oldest.filter(|_| !is_last), now);
+        std::mem::take(&mut self.traced.settled)
     }
 
     pub fn take_call(&mut self, call: &Call, now: Moment) {
@@ -276,7 +297,14 @@ impl Traffic {
         let work = self.workers.entry(call.thread).or_default().finish(served.began, now, queued);
         (served.ended, served.work) = (now, work.filter(|_| was_left_alone));
         served.after = call.socket.map(|(_, gauges)| gauges).unwrap_or_default();
-        self.routes.add(served);
+        let mut traced = match served.work {
+            Some(_) => self.traced.claim(call.thread, served.began..=now),
+            None => Vec::new(),
+        };
+        traced.sort_by_key(|it| std::cmp::Reverse(it.times.total_ns));
+        served.slowest_calls = traced.iter().take(SLOWEST_CALLS).cloned().collect();
+        let route = self.routes.add(served);
+        self.traced.settled.extend(traced.into_iter().map(|it| (it, route)));
     }
 
     /// The requests in hand go uncounted, and each connection is read anew from its next request.

@@ -11,9 +11,10 @@ use super::backends::Backends;
 use super::objects::Objects;
 use super::work::{MAX_PATHS, Work};
 use crate::event::{
-    Bucket, Cost, Request, RequestFiles, RequestGc, RequestSyscall, Route, percentile,
+    Bucket, Cost, Request, RequestCall, RequestFiles, RequestGc, RequestSyscall, Route, percentile,
 };
-use crate::model::ids::{Address, Moment, nanos};
+use crate::model::ids::{Address, Moment, SiteId, nanos};
+use crate::model::trace::TracedCall;
 use crate::model::traffic::{Gauges, RouteId};
 use crate::protocol::route::Routes;
 
@@ -62,11 +63,12 @@ fn change(before: u64, after: u64) -> i64 {
 }
 
 impl RouteLog {
-    pub fn add(&mut self, mut served: Served) {
+    /// `None` if its route is not wanted.
+    pub fn add(&mut self, mut served: Served) -> Option<RouteId> {
         let previous = self.previous.replace(served.after);
         let name = self.folder.fold(&std::mem::take(&mut served.path), served.status != Some(404));
         if !self.wanted.is_empty() && !self.wanted.iter().any(|glob| glob.matches(&name)) {
-            return;
+            return None;
         }
         let route = self.intern(served.method, name);
         if let Some(work) = &mut served.work {
@@ -86,6 +88,7 @@ impl RouteLog {
         if self.kept.len() > 16 * self.heaviest {
             self.keep_heaviest();
         }
+        Some(route)
     }
 
     fn intern(&mut self, method: &'static str, name: String) -> RouteId {
@@ -136,6 +139,10 @@ impl RouteLog {
         self.routes.get(route.0).map(|totals| totals.sums.route.clone())
     }
 
+    pub fn method_and_name(&self, route: RouteId) -> Option<(String, String)> {
+        self.routes.get(route.0).map(|it| (it.sums.method.clone(), it.sums.route.clone()))
+    }
+
     /// The route that has left most descriptors open, and how many.
     pub fn most_descriptors(&self) -> Option<(String, u64)> {
         let (route, count) =
@@ -162,12 +169,19 @@ impl RouteLog {
         self.routes.iter_mut().enumerate().filter_map(report).collect()
     }
 
-    /// In the order that they ended.
-    pub fn take_requests(&mut self, wall_time: impl Fn(Moment) -> Timestamp) -> Vec<Request> {
+    /// In the order that they ended. `locate` is `None` without `--trace`.
+    pub fn take_requests(
+        &mut self,
+        wall_time: impl Fn(Moment) -> Timestamp,
+        locate: Option<&dyn Fn(SiteId) -> Option<String>>,
+    ) -> Vec<Request> {
         self.keep_heaviest();
         self.kept.sort_by_key(|it| it.served.ended);
-        let describe = |kept: Kept| {
-            request(&self.routes[kept.route.0].sums, wall_time(kept.served.ended), &kept)
+        let describe = |kept: Kept| Request {
+            slowest_calls: locate.filter(|_| kept.served.work.is_some()).map(|locate| {
+                kept.served.slowest_calls.iter().map(|it| traced_call(it, locate)).collect()
+            }),
+            ..request(&self.routes[kept.route.0].sums, wall_time(kept.served.ended), &kept)
         };
         self.kept.drain(..).map(describe).collect()
     }
@@ -250,6 +264,16 @@ fn request(route: &Route, ended: Timestamp, Kept { served, previous, .. }: &Kept
         gc: since(|it| it.collections)
             .map(|count| RequestGc { count, total_ns: since(|it| it.collecting_ns) }),
         ..Request::default()
+    }
+}
+
+fn traced_call(call: &TracedCall, locate: &dyn Fn(SiteId) -> Option<String>) -> RequestCall {
+    RequestCall {
+        syscall: call.outcome.0.to_string(),
+        errno: call.outcome.1.as_deref().map(String::from),
+        subject: call.subject.clone(),
+        duration_ns: call.times.total_ns,
+        location: call.site.and_then(locate),
     }
 }
 

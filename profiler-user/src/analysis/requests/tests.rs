@@ -142,7 +142,7 @@ fn any_number_of_urls_and_connections_leaves_a_bounded_state_and_every_count() {
             && scene.traffic.open.is_empty()
     );
     assert_eq!(routes.iter().map(|route| route.count).sum::<u64>(), 100_000);
-    assert!(scene.traffic.routes.take_requests(|_| jiff::Timestamp::UNIX_EPOCH).len() <= 31);
+    assert!(scene.traffic.routes.take_requests(|_| jiff::Timestamp::UNIX_EPOCH, None).len() <= 31);
 }
 
 #[test]

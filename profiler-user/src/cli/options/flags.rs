@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum, value_parser};
 
 use super::values;
 use crate::model::settings::{HeapMode, Selector, SyscallMode, UprobeKind};
+use crate::model::trace::Selection;
 use crate::sink::{Destination, JournalEvents};
 
 #[derive(Args, Clone, Debug, Default)]
@@ -84,6 +85,10 @@ pub struct Options {
     /// Sample the stacks that spend CPU time, or that make syscalls. Repeatable
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
     pub profile: Vec<Profile>,
+    /// Report these syscalls with their paths, peers and lines: errors, slow=TIME, a name such as
+    /// openat, or a class: %file, %network, %desc, %process, %memory, %signal, %all. Repeatable
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = values::selection)]
+    pub trace: Vec<Selection>,
     #[command(flatten)]
     pub policy: PolicyArgs,
     /// The most that `--heap auto` adds to all processes, in percent of one CPU [default: 20]

@@ -6,7 +6,7 @@ mod flags;
 mod tests;
 pub mod values;
 
-pub use flags::{Options, TargetArgs};
+pub use flags::{Format, Options, TargetArgs};
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
@@ -22,10 +22,11 @@ use crate::model::settings::{
     Capacity, Exclusions, Experiment, HeapMode, MAX_TARGETS, Policy, Profiling, Selector, Settings,
     SyscallMode, Target,
 };
+use crate::model::trace::Tracing;
 use crate::recording::store::Retention;
 use crate::sink::{DEFAULT_QUEUE_BYTES, Destination, JournalEvents, OutputSettings};
 use config::Config;
-use flags::{Format, OutputArgs, PolicyArgs, Profile};
+use flags::{OutputArgs, PolicyArgs, Profile};
 
 /// With their limits on length, labels take at most a third of a line.
 const MAX_LABELS: usize = 8;
@@ -80,6 +81,10 @@ impl Options {
             profile: Profiling {
                 cpu: profile.contains(&Profile::Cpu),
                 syscalls: profile.contains(&Profile::Syscalls),
+            },
+            trace: Tracing {
+                selections: if self.trace.is_empty() { &file.trace } else { &self.trace }.clone(),
+                each_call: false,
             },
             requests: self.requests || file.requests || !routes.is_empty() || ruby_objects,
             ruby_objects,

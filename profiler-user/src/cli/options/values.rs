@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
+use crate::kernel::syscall_names;
 use crate::model::settings::WINDOW_LIMITS;
+use crate::model::syscalls::CLASSES;
+use crate::model::trace::Selection;
 
 type Parsed<T> = Result<T, String>;
 
@@ -40,6 +43,36 @@ fn duration_within(text: &str, least: Duration, most_secs: u64) -> Parsed<Durati
         return Err(format!("it must be from {} to {most}", format_duration(least)));
     }
     Ok(value)
+}
+
+pub fn selection(text: &str) -> Parsed<Selection> {
+    let text = text.trim().to_lowercase();
+    let class =
+        |name: &str| CLASSES.into_iter().find(|&it| it == name || (it, name) == ("network", "net"));
+    match (text.split_once('=').map(|(key, value)| (key.trim(), value)), &*text) {
+        (Some(("slow", least)), _) => slow(least).map(Selection::Slow),
+        (_, "slow") => Err("give it a time, as in slow=100ms".into()),
+        (_, "errors") => Ok(Selection::Errors),
+        _ if syscall_names().contains(&*text) => Ok(Selection::Name(text)),
+        _ => class(text.trim_start_matches('%')).map(Selection::Class).ok_or_else(|| {
+            let classes = CLASSES.map(|class| format!("%{class}"));
+            let known = classes.iter().map(String::as_str).chain(["errors"]).chain(syscall_names());
+            let likeness = |name: &str| strsim::jaro_winkler(name, &text);
+            match known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+                Some(name) if likeness(name) > 0.9 => format!("did you mean {name}?"),
+                _ => format!(
+                    "expected errors, slow=TIME, a syscall's name, or {}",
+                    classes.join(", ")
+                ),
+            }
+        }),
+    }
+}
+
+fn slow(text: &str) -> Parsed<Duration> {
+    let limits = Duration::from_micros(1)..=Duration::from_hours(1);
+    let least = duration_within(text, Duration::ZERO, u64::MAX)?;
+    limits.contains(&least).then_some(least).ok_or_else(|| "it must be from 1us to 1h".into())
 }
 
 pub fn sample_bytes(text: &str) -> Parsed<u64> {
@@ -133,6 +166,24 @@ mod tests {
         }
         for text in ["", "0", "0s", "-5", "-5s", "nan", "inf", "1,5m", "soon", "8d", "1e30"] {
             assert!(window(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn calls_are_selected_as_strace_names_them() {
+        for (text, meant) in [
+            ("errors", Selection::Errors),
+            (" Slow = 0.15 ", Selection::Slow(Duration::from_millis(150))),
+            ("slow=50us", Selection::Slow(Duration::from_micros(50))),
+            ("OpenAt", Selection::Name("openat".into())),
+            ("%net", Selection::Class("network")),
+            ("file", Selection::Class("file")),
+        ] {
+            assert_eq!(selection(text), Ok(meant));
+        }
+        assert_eq!(selection("opnat").unwrap_err(), "did you mean openat?");
+        for text in ["", "slow", "slow=", "slow=0", "slow=2h", "%", "%disk", "fast=1s"] {
+            assert!(selection(text).is_err(), "{text}");
         }
     }
 

@@ -43,7 +43,7 @@ const SERVICE: [Metric<Service>; 4] = [
     ("exits_total", "Processes that have ended.", |it| Some(it.exits as f64)),
 ];
 
-const SYSCALL: [Metric<Calls>; 3] = [
+const SYSCALL: [Metric<Calls>; 4] = [
     (
         "syscalls_total",
         "Syscalls made. Under --syscalls auto, a busy host gives estimates.",
@@ -51,6 +51,9 @@ const SYSCALL: [Metric<Calls>; 3] = [
     ),
     ("syscall_errors_total", "Syscalls that failed.", |it| Some(it.errors as f64)),
     ("syscall_seconds_total", "Time spent in syscalls.", |it| seconds(it.total_ns)),
+    ("syscall_idle_seconds_total", "The part of that spent waiting for work.", |it| {
+        seconds(it.total_ns.and(Some(it.idle_ns)))
+    }),
 ];
 
 const CGROUP: [Metric<Cgroup>; 6] = [

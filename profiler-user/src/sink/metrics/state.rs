@@ -81,6 +81,7 @@ pub struct Calls {
     pub count: u64,
     pub errors: u64,
     pub total_ns: Option<u64>,
+    pub idle_ns: u64,
 }
 
 #[derive(Default)]
@@ -132,6 +133,7 @@ impl State {
             | Body::Route(_)
             | Body::Census(_)
             | Body::Holder(_)
+            | Body::Call(_)
             | Body::Gc(_)
             | Body::Profile(_)
             | Body::Notice(_) => {}
@@ -221,6 +223,7 @@ impl State {
             });
             total.count += call.count;
             total.errors += call.errors;
+            total.idle_ns += call.idle_ns.unwrap_or(0);
             if let Some(ns) = call.total_ns {
                 *total.total_ns.get_or_insert(0) += ns;
             }

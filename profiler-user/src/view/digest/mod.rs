@@ -10,18 +10,20 @@ mod processes;
 mod profiles;
 mod requests;
 mod sites;
+mod traced;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use calls::{CallTotal, add_calls};
+pub use calls::{CallTotal, add_calls, routine_errors};
 pub use curve::{Curve, Point};
 pub use findings::{Finding, Findings};
 pub use inspections::Inspections;
 use jiff::Timestamp;
 pub use processes::{History, ProcessId, Processes};
-pub use profiles::{FunctionShare, Profiles, Samples};
+pub use profiles::{FunctionShare, Measure, Profiles, Samples};
 pub use requests::{Requests, RouteTotal};
 pub use sites::{SiteTotal, Sites, Stacks};
+pub use traced::{TracedCalls, TracedRow};
 
 use crate::event::{
     Body, Census, Cgroup, Event, Holder, LeakState, Memory, Notice, Start, StartSettings, Verdict,
@@ -44,6 +46,7 @@ pub struct Digest {
     pub requests: Requests,
     pub inspections: Inspections,
     pub calls: BTreeMap<String, CallTotal>,
+    pub traced: TracedCalls,
     /// The last report of each cgroup, by host and path.
     pub cgroups: BTreeMap<(String, String), (Timestamp, Cgroup)>,
     pub notices: BTreeMap<String, NoticeTotal>,
@@ -109,6 +112,10 @@ impl Digest {
             Body::Syscalls(syscalls) => {
                 add_calls(&mut self.calls, &syscalls.calls);
                 self.has_estimated_calls |= syscalls.estimated == Some(true);
+            }
+            Body::Call(call) => {
+                self.traced.observe(call);
+                self.profiles.observe_call(call);
             }
             Body::Cgroup(cgroup) => self.cgroup(event, cgroup),
             Body::Leak(leak) => self.findings.leak(event, leak),

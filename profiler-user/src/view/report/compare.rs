@@ -166,6 +166,10 @@ pub fn syscalls<'a>(base: &'a Digest, now: &'a Digest, limit: usize) -> Table {
     let change = |p: &Pair<Named>| Some(rates(p).1? - rates(p).0?);
     let mean =
         |side: &[Named]| Cell::maybe(side.first().and_then(|(_, c)| c.mean_ns()), Cell::Nanos);
+    let unless_idle = |side: &[Named]| match side {
+        [(_, call), ..] if call.is_mostly_idle() => Cell::Null,
+        _ => mean(side),
+    };
     pairs.sort_by(|a, b| change(b).unwrap_or(0.0).abs().total_cmp(&change(a).unwrap_or(0.0).abs()));
     Columns::<Pair<Named>>::new()
         .add("name", "syscall", |p| Cell::text(p.latest().0))
@@ -175,8 +179,11 @@ pub fn syscalls<'a>(base: &'a Digest, now: &'a Digest, limit: usize) -> Table {
         .add("base_count", "", |p| Cell::Count(p.sums(calls).0))
         .add("count", "", |p| Cell::Count(p.sums(calls).1))
         .add("count_change", "calls", |p| Cell::CountChange(p.change(calls)))
-        .add("errors_change", "errors", |p| Cell::CountChange(p.change(errors)))
-        .add("base_mean_ns", "base per call", |p| mean(&p.base))
-        .add("mean_ns", "per call", |p| mean(&p.now))
+        .add("errors_change", "", |p| Cell::CountChange(p.change(errors)))
+        .add("base_mean_ns", "", |p| mean(&p.base))
+        .add("mean_ns", "", |p| mean(&p.now))
+        .add("", "errors", |p| Cell::CountChange(p.change(|(_, call)| call.failures())))
+        .add("", "base per call", |p| unless_idle(&p.base))
+        .add("", "per call", |p| unless_idle(&p.now))
         .table(&pairs, limit)
 }

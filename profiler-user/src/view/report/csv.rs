@@ -14,10 +14,14 @@ use crate::view::units;
 pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
     let view = if report.view == View::Summary { View::Memory } else { report.view };
     let mut writer = ::csv::Writer::from_writer(out);
-    if let Some(section) = (Report { view, ..*report }).sections(usize::MAX).first() {
-        let keyed = section.table.keyed();
+    let mut tables =
+        (Report { view, ..*report }).sections(usize::MAX).into_iter().map(|it| it.table);
+    if let Some(mut table) = tables.next() {
+        // Its two tables have the same columns.
+        table.rows.extend(tables.filter(|_| view == View::Calls).flat_map(|it| it.rows));
+        let keyed = table.keyed();
         record(&mut writer, keyed.iter().map(|(_, key)| key))?;
-        for row in &section.table.rows {
+        for row in &table.rows {
             record(&mut writer, keyed.iter().map(|(index, _)| field(&row[*index])))?;
         }
     }

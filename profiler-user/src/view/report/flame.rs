@@ -8,9 +8,9 @@ use inferno::flamegraph::color::{BasicPalette, Palette};
 use inferno::flamegraph::{self, Options};
 
 use super::{Report, compare, profile};
-use crate::event::{ProfileSource, Source};
+use crate::event::Source;
 use crate::model::failure::Failure;
-use crate::view::digest::{self, Digest, SiteTotal};
+use crate::view::digest::{self, Digest, Measure, SiteTotal};
 use crate::view::words::{self, escaped};
 
 /// Bytes by path: the program, then its functions from the outermost in.
@@ -42,7 +42,7 @@ fn lines(report: &Report) -> Result<Vec<String>> {
     let mut columns: BTreeMap<String, [u64; 2]> = BTreeMap::new();
     for (column, digest) in [report.base, Some(report.digest)].into_iter().enumerate() {
         let folded = digest.map(|digest| match report.flame_profile() {
-            Some((_, samples)) => samples.paths.clone(),
+            Some((_, samples)) => samples.paths(),
             None => fold(digest, report.source()),
         });
         for (path, bytes) in folded.unwrap_or_default() {
@@ -79,7 +79,8 @@ pub fn write_folded(report: &Report, out: &mut impl Write) -> Result<()> {
 pub fn write_svg(report: &Report, out: &mut impl Write) -> Result<()> {
     let mut options = Options::default();
     let (title, unit, palette) = match report.flame_profile() {
-        Some((source @ ProfileSource::Cpu, _)) => (profile::title(source), "ns", BasicPalette::Hot),
+        Some((source @ Measure::Cpu, _)) => (profile::title(source), "ns", BasicPalette::Hot),
+        Some((source @ Measure::Blocked, _)) => (profile::title(source), "ns", BasicPalette::Io),
         Some((source, _)) => (profile::title(source), "calls", BasicPalette::Io),
         None => (report.sites_title(), "bytes", BasicPalette::Mem),
     };

@@ -20,10 +20,10 @@ use clap::ValueEnum;
 
 pub use self::csv::SampleWriter;
 pub use self::inspection::Inspected;
-use super::digest::{Digest, Samples, SiteTotal};
+use super::digest::{Digest, Measure, Samples, SiteTotal};
 use super::table::Table;
 use super::{overview, tables, units};
-use crate::event::{ProfileSource, Source};
+use crate::event::Source;
 use crate::model::failure::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -38,8 +38,10 @@ pub enum View {
     Cgroups,
     /// The stacks that hold memory at the end
     Sites,
-    /// Counts, errors and time, as strace -c has them
+    /// Counts, errors and time for each syscall
     Syscalls,
+    /// The failing and slow calls that --trace found, by subject and line
+    Calls,
     /// What --requests found for each route, and its calls to databases and caches
     Routes,
     /// The heaviest requests
@@ -62,11 +64,11 @@ pub enum Format {
     Csv,
     /// One page with charts, which needs no other file or network
     Html,
-    /// A flame graph of the sites, or of a profile
+    /// A flame graph of the sites, of a profile, or of the time blocked in traced calls
     Svg,
     /// The same as folded stacks
     Folded,
-    /// The sites as a heap profile for pprof
+    /// The same for pprof
     Pprof,
 }
 
@@ -80,7 +82,7 @@ pub struct Report<'a> {
     /// The only sites to show, if the user set that.
     pub source: Option<Source>,
     /// The only profile to show, if the user set that.
-    pub profile: Option<ProfileSource>,
+    pub profile: Option<Measure>,
 }
 
 struct Section {
@@ -97,6 +99,16 @@ impl Report<'_> {
                 Failure::new("the recording has no such profile")
                     .hint("record with --profile cpu or --profile syscalls")
             );
+        }
+        if self.view == View::Calls && self.digest.traced.is_empty() {
+            bail!(
+                Failure::new("the recording has no traced call")
+                    .hint("record with --trace errors,slow=100ms")
+            );
+        }
+        let is_of_stacks = matches!(format, Format::Svg | Format::Folded | Format::Pprof);
+        if self.view == View::Calls && is_of_stacks && self.flame_profile().is_none() {
+            bail!(Failure::new("the traced calls only waited for work").hint("try --format table"));
         }
         match format {
             Format::Table => write!(out, "{}", text::Text(self))?,
@@ -128,15 +140,19 @@ impl Report<'_> {
         self.digest.processes.sites(self.source())
     }
 
-    fn profiles(&self) -> impl Iterator<Item = (ProfileSource, &Samples)> {
-        let sources = [ProfileSource::Cpu, ProfileSource::Syscalls].into_iter();
+    fn profiles(&self) -> impl Iterator<Item = (Measure, &Samples)> {
+        let sources = [Measure::Cpu, Measure::Syscalls].into_iter();
         let wanted = sources.filter(|&source| self.profile.is_none_or(|only| only == source));
         wanted.filter_map(|source| Some((source, self.digest.profiles.of(source)?)))
     }
 
     /// The profile that a flame graph shows in place of the sites.
-    fn flame_profile(&self) -> Option<(ProfileSource, &Samples)> {
-        self.profiles().next().filter(|_| self.view == View::Profile)
+    fn flame_profile(&self) -> Option<(Measure, &Samples)> {
+        match self.view {
+            View::Profile => self.profiles().next(),
+            View::Calls => Some((Measure::Blocked, self.digest.profiles.of(Measure::Blocked)?)),
+            _ => None,
+        }
     }
 
     fn sites_title(&self) -> &'static str {
@@ -196,6 +212,10 @@ impl Report<'_> {
             });
             add(View::Sites, "sites", self.sites_title(), &|| tables::sites(&self.sites(), rows));
             add(View::Syscalls, "syscalls", &syscalls, &|| tables::syscalls(digest, rows));
+            let keys = ["failed_calls", "other_calls"].into_iter().zip(tables::TRACED_TITLES);
+            for ((key, title), calls) in keys.zip(digest.traced.ranked()) {
+                add(View::Calls, key, title, &|| tables::traced(&calls, rows));
+            }
             add(View::Routes, "routes", "Routes", &|| requests::routes(digest, rows));
             add(View::Routes, "backends", "Databases and caches", &|| {
                 requests::backends(digest, rows)

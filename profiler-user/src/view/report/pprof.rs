@@ -1,4 +1,4 @@
-//! Sites as a heap profile, in the gzipped protocol buffer that pprof reads.
+//! Sites or a profile, in the gzipped protocol buffer that pprof reads.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -9,22 +9,17 @@ use prost::Message;
 
 use super::{Report, flame};
 use crate::event::{Frame, Process};
-use crate::view::digest::SiteTotal;
+use crate::view::digest::{Measure, Samples, SiteTotal};
 use crate::view::words::{self, escaped};
 
 /// The one mapping says that names are complete, so that pprof looks for no binary.
 const MAPPING_ID: u64 = 1;
 
 pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
-    let mut builder = Builder::new();
-    // pprof sums samples, so a base is subtracted by counting it as negative.
-    for (sign, digest) in [(-1, report.base), (1, Some(report.digest))] {
-        let source = report.source();
-        for (_, history) in digest.iter().flat_map(|digest| digest.processes.ranked()) {
-            history.sites.of(source).for_each(|site| builder.sample(&history.process, site, sign));
-        }
-    }
-    let mut profile = builder.profile;
+    let mut profile = match report.flame_profile() {
+        Some((measure, samples)) => of_samples(measure, samples),
+        None => of_sites(report),
+    };
     if profile.sample.is_empty() {
         bail!(flame::no_sites());
     }
@@ -35,6 +30,36 @@ pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
     Ok(())
 }
 
+fn of_sites(report: &Report) -> Profile {
+    let mut builder = Builder::new(&[("inuse_objects", "count"), ("inuse_space", "bytes")]);
+    // pprof sums samples, so a base is subtracted by counting it as negative.
+    for (sign, digest) in [(-1, report.base), (1, Some(report.digest))] {
+        let source = report.source();
+        for (_, history) in digest.iter().flat_map(|digest| digest.processes.ranked()) {
+            history.sites.of(source).for_each(|site| builder.site(&history.process, site, sign));
+        }
+    }
+    builder.profile
+}
+
+/// A syscall is a label and not a frame, or it would lead pprof's `top` in place of its callers.
+fn of_samples(measure: Measure, samples: &Samples) -> Profile {
+    let mut builder = Builder::new(&[match measure {
+        Measure::Cpu => ("cpu", "nanoseconds"),
+        Measure::Syscalls => ("syscalls", "count"),
+        Measure::Blocked => ("delay", "nanoseconds"),
+    }]);
+    for (comm, frames, call, weight) in samples.stacks() {
+        let labels = [("comm", comm)].into_iter().chain(call.map(|call| ("syscall", call)));
+        builder.sample(&frames, vec![signed(weight)], labels);
+    }
+    builder.profile
+}
+
+fn signed(value: u64) -> i64 {
+    i64::try_from(value).unwrap_or(i64::MAX)
+}
+
 #[derive(Default)]
 struct Builder {
     profile: Profile,
@@ -43,10 +68,10 @@ struct Builder {
 }
 
 impl Builder {
-    fn new() -> Self {
+    fn new(values: &[(&str, &str)]) -> Self {
         let mut builder = Self::default();
         builder.string("");
-        for (kind, unit) in [("inuse_objects", "count"), ("inuse_space", "bytes")] {
+        for (kind, unit) in values {
             let (kind, unit) = (builder.string(kind), builder.string(unit));
             builder.profile.sample_type.push(ValueType { kind, unit });
         }
@@ -55,20 +80,31 @@ impl Builder {
     }
 
     /// Frames inside the site's `location` are left out, or `strdup` would lead pprof's `top`.
-    fn sample(&mut self, process: &Process, site: &SiteTotal, sign: i64) {
+    fn site(&mut self, process: &Process, site: &SiteTotal, sign: i64) {
         let frames = site.stack.as_ref().map_or(&[][..], |stack| &stack.frames);
         let own = words::location_index(frames, Some(site.location())).unwrap_or(0);
         let stand_in = [Frame { function: Some(site.location().into()), ..Frame::default() }];
         let frames = if frames.is_empty() { &stand_in } else { &frames[own..] };
-        let location_id = frames.iter().map(|frame| self.location(frame)).collect();
-        let signed = |value: u64| i64::try_from(value).unwrap_or(i64::MAX) * sign;
         let pid = process.pid.to_string();
         let labels =
             [("comm", &*process.comm), ("pid", &pid), ("source", words::source(site.source))];
-        let label =
-            labels.map(|(key, text)| Label { key: self.string(key), text: self.string(text) });
-        let value = vec![signed(site.live_count), signed(site.live_bytes)];
-        self.profile.sample.push(Sample { location_id, value, label: label.into() });
+        self.sample(
+            frames,
+            vec![signed(site.live_count) * sign, signed(site.live_bytes) * sign],
+            labels,
+        );
+    }
+
+    fn sample<'a>(
+        &mut self,
+        frames: &[Frame],
+        value: Vec<i64>,
+        labels: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) {
+        let location_id = frames.iter().map(|frame| self.location(frame)).collect();
+        let label = |(key, text)| Label { key: self.string(key), text: self.string(text) };
+        let label = labels.into_iter().map(label).collect();
+        self.profile.sample.push(Sample { location_id, value, label });
     }
 
     fn location(&mut self, frame: &Frame) -> u64 {
@@ -94,7 +130,7 @@ impl Builder {
     }
 }
 
-// The fields of pprof's profile.proto that a heap profile needs. An `i64` name indexes the strings.
+// The fields of pprof's profile.proto that memtide needs. An `i64` name indexes the strings.
 
 #[derive(Message)]
 struct Profile {

@@ -3,35 +3,33 @@
 use std::cmp::Reverse;
 
 use super::Section;
-use crate::event::ProfileSource;
-use crate::view::digest::{FunctionShare, Samples};
+use crate::view::digest::{FunctionShare, Measure, Samples};
 use crate::view::table::{Cell, Columns};
 use crate::view::tables::share;
 use crate::view::units;
 
-pub fn title(source: ProfileSource) -> &'static str {
+pub fn title(source: Measure) -> &'static str {
     match source {
-        ProfileSource::Cpu => "CPU time",
-        ProfileSource::Syscalls => "Syscalls made",
+        Measure::Cpu => "CPU time",
+        Measure::Syscalls => "Syscalls made",
+        Measure::Blocked => "Time blocked in traced calls, without waits for work",
     }
 }
 
 /// By function, and then by line.
-pub fn sections(samples: &Samples, source: ProfileSource, limit: usize) -> [Section; 2] {
+pub fn sections(samples: &Samples, source: Measure, limit: usize) -> [Section; 2] {
     let (keys, unit, heading, cell): (_, _, _, fn(u64) -> Cell) = match source {
-        ProfileSource::Cpu => (["cpu_functions", "cpu_lines"], "estimated_ns", "time", Cell::Nanos),
-        ProfileSource::Syscalls => {
-            (["syscall_functions", "syscall_lines"], "estimated_calls", "calls", Cell::Count)
-        }
+        Measure::Cpu => (["cpu_functions", "cpu_lines"], "estimated_ns", "time", Cell::Nanos),
+        _ => (["syscall_functions", "syscall_lines"], "estimated_calls", "calls", Cell::Count),
     };
     let whole = samples.weight();
-    let mut functions: Vec<_> = samples.functions(source).into_iter().collect();
+    let mut functions: Vec<_> = samples.functions().into_iter().collect();
     functions.sort_by_key(|(_, it)| Reverse((it.own, it.total)));
-    let functions = Columns::<(&str, FunctionShare)>::new()
+    let functions = Columns::<(String, FunctionShare)>::new()
         .add("self_percent", "self", |(_, it)| share(it.own, whole))
         .add("total_percent", "total", |(_, it)| share(it.total, whole))
         .add(unit, heading, |(_, it)| cell(it.own))
-        .add("function", "function", |(name, _)| Cell::text(*name))
+        .add("function", "function", |(name, _)| Cell::text(name))
         .table(&functions, limit);
 
     let mut lines: Vec<_> = samples.lines.iter().collect();

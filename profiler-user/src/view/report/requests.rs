@@ -6,8 +6,8 @@ use crate::event::{Backend, Cost, Request};
 use crate::view::digest::{Digest, RouteTotal};
 use crate::view::table::{Cell, Columns, Table};
 use crate::view::tables::host_title;
-use crate::view::units;
 use crate::view::words::escaped;
+use crate::view::{calls, units};
 
 fn cpu_ns(cost: &Cost) -> Option<u64> {
     Some(cost.cpu_user_ns?.saturating_add(cost.cpu_system_ns?))
@@ -77,6 +77,9 @@ pub fn requests(digest: &Digest, limit: usize) -> Table {
         .add("malloc_bytes", "allocated", |(_, it)| Cell::maybe(it.cost.malloc_bytes, Cell::Bytes))
         .add("rss_delta_bytes", "resident", move |(_, it)| Cell::ByteChange(growth(it)))
         .add("sent_bytes", "sent", |(_, it)| Cell::Bytes(it.sent_bytes))
+        .add("", "slowest call", |(_, it)| {
+            Cell::maybe(it.slowest_calls.iter().flatten().next().map(calls::of_request), Cell::Text)
+        })
         .add("details", "", |(_, it)| Cell::Lines(details(it)))
         .table(&digest.requests.heaviest(), limit)
 }
@@ -122,6 +125,7 @@ fn details(request: &Request) -> Vec<String> {
             units::or_unknown(gc.total_ns, time)
         )
     }));
+    lines.extend(request.slowest_calls.iter().flatten().map(calls::of_request));
     let calls = |count, ns, what: &str| format!("{} × {what} in {}", units::count(count), time(ns));
     lines.extend(
         request

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use crate::event::{Body, Event, Memory, Syscalls};
-use crate::view::digest::{self, CallTotal, Digest, History, ProcessId};
+use crate::view::digest::{self, CallTotal, Digest, History, ProcessId, TracedCalls};
 use crate::view::units;
 
 #[derive(Clone, Default)]
@@ -21,10 +21,11 @@ pub struct Board {
 #[derive(Clone, Default)]
 pub struct Activity {
     pub totals: BTreeMap<String, CallTotal>,
+    pub traced: TracedCalls,
     pub requests: u64,
     /// The method and route of the last request that was reported.
     pub last_request: Option<String>,
-    /// Calls and errors a second in the last report, by name.
+    /// Calls and errors a second in the last report, by name. Routine errors are left out.
     rates: BTreeMap<String, (f64, f64)>,
     reported: Option<Report>,
     cpu: Option<(Report, f64)>,
@@ -60,6 +61,7 @@ impl Board {
         let activity = self.activities.entry(ProcessId::new(event, process)).or_default();
         match &event.body {
             Body::Syscalls(syscalls) => activity.syscalls(event.time, syscalls),
+            Body::Call(call) => activity.traced.observe(call),
             Body::Memory(memory) => activity.memory(event.time, memory),
             Body::Route(route) => digest::add(&mut activity.requests, route.count),
             Body::Request(request) => {
@@ -74,6 +76,10 @@ impl Board {
 
     pub fn activity(&self, id: &ProcessId) -> &Activity {
         &self.activities[id]
+    }
+
+    pub fn has_traced_calls(&self, id: &ProcessId) -> bool {
+        self.activities.get(id).is_some_and(|activity| !activity.traced.is_empty())
     }
 
     /// The moment that the process's rates describe: now, or its last if it has ended.
@@ -102,7 +108,8 @@ impl Activity {
             self.rates.clear();
         }
         for call in &syscalls.calls {
-            let rates = (call.count as f64 / report.seconds, call.errors as f64 / report.seconds);
+            let failures = call.errors.saturating_sub(digest::routine_errors(call));
+            let rates = (call.count as f64 / report.seconds, failures as f64 / report.seconds);
             self.rates.insert(call.name.clone(), rates);
         }
     }

@@ -1,4 +1,4 @@
-//! The screen about one process: its curve, its sites with their stacks, and its syscalls.
+//! The screen about one process: its curve, its sites and traced calls with their stacks, and its syscalls.
 
 use std::cmp::Reverse;
 
@@ -13,7 +13,7 @@ use super::board::Board;
 use super::state::{Opened, Pane};
 use super::theme::Theme;
 use crate::event::Source;
-use crate::view::digest::{History, Point, SiteTotal};
+use crate::view::digest::{History, Point, SiteTotal, TracedRow};
 use crate::view::units::{self, or_unknown};
 use crate::view::words::{self, escaped};
 use crate::view::{overview, text};
@@ -27,14 +27,16 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, opened: &mut Opened, t
     };
     let mut sites = SiteTotal::by_stack(history.sites.of(None));
     sites.extend(SiteTotal::by_stack(history.sites.of(Some(Source::Fault))));
-    let site_rows = (sites.len() as u16).clamp(1, (area.height / 6).max(1)) + 2;
+    let traced = by_turns(board.activity(&opened.id).traced.ranked());
+    let height = |rows: usize| rows.clamp(1, usize::from(area.height / 6).max(1)) as u16 + 2;
     let heights = [
         Constraint::Length(1),
         Constraint::Fill(1),
-        Constraint::Length(site_rows),
+        Constraint::Length(height(sites.len())),
+        Constraint::Length(if traced.is_empty() { 0 } else { height(traced.len()) }),
         Constraint::Fill(1),
     ];
-    let [top, chart, middle, bottom] = Layout::vertical(heights).areas(area);
+    let [top, chart, middle, lower, bottom] = Layout::vertical(heights).areas(area);
     let widths = [Constraint::Fill(1), Constraint::Length(SYSCALLS_WIDTH)];
     let [left, right] = Layout::horizontal(widths).spacing(1).areas(bottom);
 
@@ -42,6 +44,7 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, opened: &mut Opened, t
     frame.render_widget(heading(who, history), top);
     curve(frame, chart, history, theme);
     let calls = syscalls(board, opened, history);
+    let shows_call = opened.focus == Pane::Calls || (sites.is_empty() && !traced.is_empty());
     let mut pane = |pane: Pane, title: &'static str, table: Table, area: Rect| {
         let focused = opened.focus == pane;
         let title = Span::styled(
@@ -61,7 +64,16 @@ pub fn draw(frame: &mut Frame, area: Rect, board: &Board, opened: &mut Opened, t
         cursor.selected()
     };
     let chosen = pane(Pane::Sites, "Sites ", site_table(&sites), middle);
-    pane(Pane::Stack, "Stack ", stack(chosen.and_then(|index| sites.get(index)), theme), left);
+    let site = chosen.and_then(|index| sites.get(index)?.stack.as_ref());
+    let chosen = pane(Pane::Calls, "Traced calls ", traced_table(&traced), lower);
+    let frames = match chosen.and_then(|index| traced.get(index)).filter(|_| shows_call) {
+        Some((key, call)) => {
+            Some(words::stack(&call.stack, key.location.as_deref(), false, usize::MAX))
+        }
+        None => site
+            .map(|it| words::stack(&it.frames, it.location.as_deref(), it.truncated, usize::MAX)),
+    };
+    pane(Pane::Stack, "Stack ", stack(frames, theme), left);
     pane(Pane::Syscalls, "Syscalls ", calls, right);
 }
 
@@ -160,10 +172,40 @@ fn site_table(sites: &[SiteTotal]) -> Table<'static> {
     table(columns, sites.iter().map(row).collect())
 }
 
-fn stack(site: Option<&SiteTotal>, theme: Theme) -> Table<'static> {
-    let frames = site.and_then(|site| site.stack.as_ref()).map(|stack| {
-        words::stack(&stack.frames, stack.location.as_deref(), stack.truncated, usize::MAX)
-    });
+/// The worst of each list comes first, since only a few rows show.
+fn by_turns<T>(lists: [Vec<T>; 2]) -> Vec<T> {
+    let mut ranked: Vec<_> =
+        lists.into_iter().flat_map(|list| list.into_iter().enumerate()).collect();
+    ranked.sort_by_key(|&(rank, _)| rank);
+    ranked.into_iter().map(|(_, row)| row).collect()
+}
+
+fn traced_table(calls: &[TracedRow<'_>]) -> Table<'static> {
+    let row = |(key, total): &TracedRow| {
+        let parts = [Some(key.syscall.clone()), key.shown_subject()];
+        [
+            escaped(&parts.into_iter().flatten().collect::<Vec<_>>().join(" ")).into(),
+            escaped(key.location.as_deref().unwrap_or(units::UNKNOWN)).into(),
+            escaped(key.errno.as_deref().unwrap_or_default()).into(),
+            units::count(total.times.count),
+            match (total.times.work_ns(), total.times.idle_ns) {
+                (0, 0) => units::UNKNOWN.into(),
+                (0, _) => "idle".into(),
+                (ns, _) => units::latency(ns),
+            },
+        ]
+    };
+    let columns = [
+        ("CALL", None),
+        ("LOCATION", None),
+        ("ERRNO", Some(12)),
+        ("COUNT", Some(8)),
+        ("TIME", Some(8)),
+    ];
+    table(columns, calls.iter().map(row).collect())
+}
+
+fn stack(frames: Option<Vec<String>>, theme: Theme) -> Table<'static> {
     let line = |text: String| {
         let style = if text.starts_with('→') { theme.warning() } else { Style::new() };
         Line::styled(text, style)
@@ -184,7 +226,10 @@ fn syscalls(board: &Board, opened: &Opened, history: &History) -> Table<'static>
         .collect();
     calls.sort_by_key(|(_, total, (rate, _))| Reverse((*rate as u64, total.count)));
     let rows = calls.into_iter().map(|(name, total, (calls, errors))| {
-        let p99 = or_unknown(total.percentile(0.99), units::latency);
+        let p99 = match total.is_mostly_idle() {
+            true => "idle".into(),
+            false => or_unknown(total.percentile(0.99), units::latency),
+        };
         [escaped(name).into(), units::short_rate(calls), units::short_rate(errors), p99]
     });
     table(

@@ -30,12 +30,14 @@ pub struct Opened {
     pub id: ProcessId,
     pub focus: Pane,
     /// Each pane's cursor. Drawing brings it back within the pane's rows.
-    pub cursors: [TableState; 3],
+    pub cursors: [TableState; 4],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pane {
     Sites,
+    /// There only with `--trace`.
+    Calls,
     Stack,
     Syscalls,
 }
@@ -74,7 +76,7 @@ impl State {
             (KeyCode::Char('?' | 'h') | KeyCode::F(1), _) => self.help = true,
             (KeyCode::Esc | KeyCode::Backspace, _) => self.back(),
             (code, _) => match &mut self.opened {
-                Some(opened) => opened.press(code),
+                Some(opened) => opened.press(code, board.has_traced_calls(&opened.id)),
                 None => self.press_in_table(code, board),
             },
         }
@@ -112,7 +114,7 @@ impl State {
             KeyCode::Enter => match rows.get(cursor).map(|row| row.id.clone()) {
                 Some(RowId::Process(id)) => {
                     self.selected = Some(RowId::Process(id.clone()));
-                    let cursors = [TableState::new().with_selected(0); 3];
+                    let cursors = [TableState::new().with_selected(0); 4];
                     self.opened = Some(Opened { id, focus: Pane::Sites, cursors });
                 }
                 cgroup => self.within = cgroup.or(self.within.take()),
@@ -128,16 +130,17 @@ impl State {
 }
 
 impl Opened {
-    fn press(&mut self, code: KeyCode) {
+    fn press(&mut self, code: KeyCode, has_calls: bool) {
         if let Some(distance) = distance(code) {
             let cursor = &mut self.cursors[self.focus as usize];
             cursor.select(Some(cursor.selected().unwrap_or(0).saturating_add_signed(distance)));
-            if self.focus == Pane::Sites {
+            if matches!(self.focus, Pane::Sites | Pane::Calls) {
                 self.cursors[Pane::Stack as usize] = TableState::new().with_selected(0);
             }
         } else if code == KeyCode::Tab {
             self.focus = match self.focus {
-                Pane::Sites => Pane::Stack,
+                Pane::Sites if has_calls => Pane::Calls,
+                Pane::Sites | Pane::Calls => Pane::Stack,
                 Pane::Stack => Pane::Syscalls,
                 Pane::Syscalls => Pane::Sites,
             };

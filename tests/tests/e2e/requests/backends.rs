@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use memtide_tests::*;
@@ -13,7 +12,6 @@ use super::{route, script, stop_after};
 use crate::support::*;
 
 const SECRET: &str = "hunterxtwo";
-const NOBODY: u32 = 65_534;
 
 /// By route and statement: count, hits and misses.
 type Calls = BTreeMap<(&'static str, String), [i64; 3]>;
@@ -108,28 +106,7 @@ fn mariadb() {
 
 #[test]
 fn postgresql() {
-    let (port, folder) = (free_port(), scratch());
-    let versions = fs::read_dir(require::file("/usr/lib/postgresql", "postgresql")).unwrap();
-    let programs = versions.map(|version| version.unwrap().path()).max().unwrap().join("bin");
-    std::os::unix::fs::chown(&folder, Some(NOBODY), None).unwrap();
-    let command = |program| {
-        let mut command = Command::new(programs.join(program));
-        command.uid(NOBODY).current_dir(&folder).args(["-D", "data"]);
-        command
-    };
-    output_of(command("initdb").args(["--no-sync", "--username=postgres", "--no-locale"]));
-    let mut server = Process::spawn(command("postgres").args([
-        "-h",
-        "127.0.0.1",
-        "-k",
-        "",
-        "-p",
-        &port.to_string(),
-    ]));
-    assert_statements_match("postgresql", port);
-    // Killed, it would leave its shared memory behind.
-    server.signal(Signal::INT);
-    server.wait();
+    assert_statements_match("postgresql", Postgres::start().port);
 }
 
 #[test]

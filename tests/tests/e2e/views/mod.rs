@@ -1,6 +1,7 @@
 //! `report` and `top`, on real recordings, in a real terminal and a real browser.
 
 mod browser;
+mod calls;
 mod inspect;
 mod page;
 mod report;

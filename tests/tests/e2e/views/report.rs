@@ -8,7 +8,7 @@ use memtide_tests::*;
 use super::terminal::Terminal;
 use super::{HOSTILE_NAME, HOSTILE_NAME_SHOWN, fixture, page, record, report, report_json};
 
-fn pprof(arguments: &str, profile: &std::path::Path) -> String {
+pub fn pprof(arguments: &str, profile: &std::path::Path) -> String {
     let mut go = Command::new(require::program("go"));
     go.env("GOCACHE", root().join("target/workloads/go"));
     output_of(go.args(["tool", "pprof"]).args(arguments.split(' ')).arg(profile))

@@ -18,7 +18,7 @@ use crate::model::plan::ScriptPlan;
 use crate::runtime::interpreter::{self, Unfit};
 
 pub const LAYOUTS: &str = include_str!("../layouts/ruby.json");
-pub const SYMBOLS: &[&str] = &["rb_cObject"];
+pub const SYMBOLS: &[&str] = &["rb_cObject", "rb_shape_tree"];
 
 const CLASS_OFFSET: u32 = 8;
 const HEADER_BYTES: u64 = 16;
@@ -85,11 +85,25 @@ pub struct Layout {
     class_constants: u32,
     class_most_variables: Option<u32>,
     constant_value: u32,
+    /// From 4.0 an object's unused fields keep what the slot last held, and only its shape tells.
+    shape: Option<Shape>,
     context_locals: u32,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Shape {
+    /// Of its index, in an object's flags.
+    index_mask: u64,
+    bytes: u64,
+    /// The offset of a count in 16 bits.
+    fields: u32,
 }
 
 struct Ruby {
     layout: Layout,
+    /// The array of shapes, where the layout needs it.
+    shapes: Option<(u64, Shape)>,
     object_class: u64,
     page_bytes: u64,
     pages: FxHashMap<u64, Option<Page>>,
@@ -106,13 +120,15 @@ struct Ruby {
 }
 
 pub fn open(mut linked: Linked<'_>) -> Result<Box<dyn Objects>, Unfit> {
-    let (layout, object_class) =
-        (interpreter::layout(LAYOUTS, linked.version)?, linked.variable("rb_cObject")?);
+    let layout: Layout = interpreter::layout(LAYOUTS, linked.version)?;
+    let object_class = linked.variable("rb_cObject")?;
+    let shapes = layout.shape.map(|_| linked.variable("rb_shape_tree")).transpose()?;
     let Linked { memory, data, plan, heap, .. } = linked;
     let page_bytes = PAGE_SIZES
         .into_iter()
         .find(|&bytes| Page::read(memory, object_class / bytes * bytes, bytes).is_some());
     let mut ruby = Ruby {
+        shapes: shapes.zip(layout.shape),
         layout,
         object_class,
         page_bytes: page_bytes.ok_or_else(interpreter::differs)?,
@@ -297,6 +313,10 @@ impl Ruby {
             used = layout.object_count.map_or(most, |offset| memory.half(address, offset));
             (buffer, bytes, own) =
                 (memory.pointer(address, layout.object_pointer), used * WORD, 0..0);
+        } else if let Some((shapes, shape)) = self.shapes.filter(|_| kind == layout.object_type) {
+            let own_shape = shapes + masked(flags, shape.index_mask) * shape.bytes;
+            let fields = memory.half(own_shape, shape.fields) & 0xffff;
+            own.end = own.end.min(own.start + fields * WORD);
         } else if kind == layout.struct_type && !has(layout.struct_length_mask) {
             used = memory.size(address, layout.struct_length);
             (buffer, bytes, own) =

@@ -113,7 +113,7 @@ impl Flame {
         let profile = report.flame_profile();
         let sites =
             || report.shows(View::Sites).then(|| flame::fold(report.digest, report.source()));
-        let folded = profile.map(|(_, samples)| samples.paths.clone()).or_else(sites);
+        let folded = profile.map(|(_, samples)| samples.paths()).or_else(sites);
         let mut stacks: Vec<_> = folded.into_iter().flatten().collect();
         stacks.sort_by_key(|(_, bytes)| Reverse(*bytes));
         if stacks.len() > MAX_FLAME_STACKS {
