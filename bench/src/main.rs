@@ -4,6 +4,7 @@ mod bulk;
 mod cost;
 mod load;
 mod options;
+mod packaged;
 mod sample;
 mod suites;
 mod targets;

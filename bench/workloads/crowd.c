@@ -1,6 +1,7 @@
 /* Makes many processes.
  *
  *     stay COUNT BUSY    children that live on, of which BUSY make 300 syscalls a second
+ *     rest COUNT BUSY    the same, with 3 syscalls a second
  *     pass COUNT         children that allocate, make a syscall and end, one after another */
 #include "../../tests/workloads/workload.h"
 
@@ -28,13 +29,13 @@ static void serve(void) {
     previous = touch(map_anonymous(previous_size), previous_size);
 }
 
-static _Noreturn void stay(bool busy) {
+static _Noreturn void stay(bool busy, bool slowly) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     srand(getpid());
     while (!busy) pause();
     for (;;) {
-        usleep(50000 + rand() % 100000);
-        for (int i = 0; i < 3; i++) serve();
+        usleep((50000 + rand() % 100000) * (slowly ? 33 : 1));
+        for (int i = 0; i < (slowly ? 1 : 3); i++) serve();
     }
 }
 
@@ -53,7 +54,7 @@ int main(void) {
         for (int i = 0; i < count; i++) {
             pid_t child = fork();
             CHECK(child >= 0);
-            if (child == 0 && is(verb, "stay")) stay(i >= count - busy);
+            if (child == 0 && !is(verb, "pass")) stay(i >= count - busy, is(verb, "rest"));
             if (child == 0) pass();
             if (is(verb, "pass")) CHECK(waitpid(child, NULL, 0) == child);
         }

@@ -13,7 +13,7 @@ use profiler_common::{Loss, Sample, SuspectPlan};
 use crate::config::{config, count_loss};
 use crate::gaps;
 
-/// One process's share of the last quarter of the ring: an eighth of it.
+/// One process's share of the last quarter of the ring: an eighth of it, or a quarter of a small one.
 const MAX_CROWDING_RECORDS: u64 = 2048;
 
 #[map]

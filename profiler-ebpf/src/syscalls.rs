@@ -34,7 +34,7 @@ fn sys_enter(context: BtfTracePointContext) {
             return;
         }
         if config!(trace.is_on) != 0 {
-            trace::on_entry(thread, current, syscall as u32);
+            trace::on_entry(thread, current, syscall as u32, Registers(context.arg(0)));
         } else if x86_64::is_select(syscall) {
             // It overwrites its sets, which tell whether it is idle.
             trace::note_subject(syscall as u32);

@@ -19,6 +19,7 @@ mod small_objects;
 mod soak;
 mod syscalls;
 mod trace;
+mod volume;
 
 use crate::options::Options;
 use crate::targets::Targets;
@@ -62,5 +63,6 @@ pub const ALL: &[Suite] = &[
         run: fragile::run,
     },
     Suite { name: "soak", about: "the daemon over hours of churn", run: soak::run },
+    Suite { name: "volume", about: "the packaged store over a week", run: volume::run },
     Suite { name: "report", about: "reading a day's recording", run: report::run },
 ];

@@ -53,7 +53,7 @@ pub fn run(options: &Options, targets: &mut Targets) {
 }
 
 /// Seconds, and peak resident bytes.
-fn measure(command: &Command) -> (f64, f64) {
+pub fn measure(command: &Command) -> (f64, f64) {
     let mut timed = Command::new(require::program("time"));
     timed.arg("--format=%M").arg(command.get_program()).args(command.get_args());
     let start = Instant::now();

@@ -1,13 +1,14 @@
 //! The packaged configuration over hours of short processes, leaks in busy ones, and reloads.
 
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use memtide_tests::{
-    Events, PidNamespace, Process, Signal, Value, memtide_command, root, scratch, workload,
+    Events, PidNamespace, Process, Signal, Value, memtide_command, scratch, workload,
 };
 
 use crate::options::Options;
+use crate::packaged;
 use crate::sample::Sample;
 use crate::table::Table;
 use crate::targets::Targets;
@@ -35,12 +36,7 @@ pub fn run(options: &Options, targets: &mut Targets) {
     let (mut crowd, mut busy) = (crate::workload("crowd.c").command(), workload("busy.c"));
     let mut crowd = namespace.within(|| Process::ready(&mut crowd));
     crowd.ask(&format!("stay {PROCESSES} {}", PROCESSES / 10));
-    let store = format!("sqlite://{}/events.db", folder.path().display());
-    let config = fs::read_to_string(root().join("packaging/memtide.toml")).unwrap();
-    let config = config
-        .replace("sqlite:///var/lib/memtide/events.db", &store)
-        .replace("\"journald\",", "\"-\",");
-    fs::write(folder.path().join("memtide.toml"), config).unwrap();
+    packaged::write_config(folder.path());
     let window = options.window.map(|window| window.flags()).unwrap_or_default();
     let mut command = memtide_command(&format!("watch --config memtide.toml{window}"));
     let mut memtide = namespace.within(|| Process::spawn(command.current_dir(&folder)));

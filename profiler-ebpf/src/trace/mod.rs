@@ -20,7 +20,7 @@ use self::descriptor::Described;
 pub use self::idle::is_idle;
 use crate::config::{config, element, entry};
 use crate::process::{PROCESSES, Thread};
-use crate::x86_64::Current;
+use crate::x86_64::{Current, Registers};
 use crate::{atomic, ring, stack, tally};
 
 /// A process may use up this much of its allowance at once.
@@ -39,12 +39,11 @@ pub struct TraceState {
 
 /// Notes what a call is about to work on. Every call passes here, so it does little.
 #[inline(always)]
-pub fn on_entry(thread: &mut Thread, current: Current, syscall: u32) {
-    let Some(rule) = element(&RULES, rule_index(syscall, current.in_32_bit_syscall())) else {
-        return;
-    };
+pub fn on_entry(thread: &mut Thread, current: Current, syscall: u32, registers: Registers) {
+    let is_32_bit = current.in_32_bit_syscall();
+    let Some(rule) = element(&RULES, rule_index(syscall, is_32_bit)) else { return };
     if rule.descriptor == 0 && rule.effect != effect::CLOSES {
-        thread.trace.file = current.file(arguments::at(current, 0));
+        thread.trace.file = current.file(registers.syscall_argument(0, is_32_bit));
     } else if rule.descriptor != source::NONE || rule.effect == effect::CHANGES_FOLDER {
         note_subject(syscall);
     }

@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod collections;
+pub mod compact;
 pub mod memory;
 pub mod profile;
 pub mod requests;

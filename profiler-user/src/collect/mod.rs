@@ -64,8 +64,9 @@ const MAX_SHARING_READS: usize = 256;
 const DRAINS_PER_WINDOW: u32 = 12;
 /// It keeps the probes' 32-bit buckets from wrapping.
 const MAX_DRAIN_GAP: Duration = Duration::from_secs(5);
-/// Processes that end within this time share a drain, unless there are very many.
-const CLOSING_SPACING: Duration = Duration::from_millis(250);
+/// Processes that end within this share of an interval share a drain, unless there are very many.
+const CLOSINGS_PER_INTERVAL: u32 = 12;
+const LEAST_CLOSING_SPACING: Duration = Duration::from_millis(250);
 const MAX_ENDED: usize = 1000;
 /// How often to look for the results of slow reads, and for names, while waiting for them.
 const POLL: Duration = Duration::from_millis(2);
@@ -327,9 +328,12 @@ impl Collector {
     }
 
     fn closing_time(&self) -> Option<Moment> {
+        let spacing = self.settings.interval / CLOSINGS_PER_INTERVAL;
         match self.roster.ended.len() {
             0 => None,
-            1..MAX_ENDED => Some(self.drained_at + CLOSING_SPACING),
+            1..MAX_ENDED => {
+                Some(self.drained_at + spacing.clamp(LEAST_CLOSING_SPACING, MAX_DRAIN_GAP))
+            }
             _ => Some(self.drained_at),
         }
     }

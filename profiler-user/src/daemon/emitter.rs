@@ -1,13 +1,15 @@
 //! Stamps events and hands them to the outputs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::{Timestamp, Unit};
 
+use crate::analysis::compact::Compactor;
 use crate::event::{Body, Event, Notice, Process, Stamper, Start};
 use crate::host::system;
 use crate::model::ids::Moment;
-use crate::model::settings::Exclusions;
+use crate::model::settings::{Exclusions, Settings};
 use crate::model::text::clip;
 use crate::recording::evidence::{Origin, Stamp};
 use crate::sink::Outputs;
@@ -19,7 +21,9 @@ type Observer = Box<dyn FnMut(&Event)>;
 pub struct Emitter {
     pub outputs: Outputs,
     /// Nothing is sent about these, be it only their end.
-    pub exclusions: Arc<Exclusions>,
+    exclusions: Arc<Exclusions>,
+    /// With `--compact`, the window too.
+    compactor: Option<(Compactor, Duration)>,
     stamper: Stamper,
     observer: Option<Observer>,
     /// What came up before `start`, which must be first. `None` once that is sent.
@@ -37,6 +41,7 @@ impl Emitter {
         Self {
             outputs,
             exclusions: Arc::default(),
+            compactor: None,
             stamper,
             observer: None,
             early: Some(Vec::new()),
@@ -48,6 +53,21 @@ impl Emitter {
     /// Shows every event to a reader in this process, with no queue that could drop one.
     pub fn observed_by(self, observer: impl FnMut(&Event) + 'static) -> Self {
         Self { observer: Some(Box::new(observer)), ..self }
+    }
+
+    pub(super) fn configure(&mut self, settings: &Settings) {
+        self.exclusions = settings.exclusions.clone();
+        if !settings.compact {
+            self.stop_compacting();
+        }
+        let compactor = self.compactor.take().map(|(compactor, _)| compactor);
+        self.compactor = settings.compact.then(|| (compactor.unwrap_or_default(), settings.window));
+    }
+
+    /// Sends all that `--compact` holds back.
+    pub(super) fn stop_compacting(&mut self) {
+        let held = self.compactor.take().map(|(mut compactor, _)| compactor.flush(Moment::now()));
+        held.into_iter().flatten().for_each(|body| self.send(body));
     }
 
     pub(super) fn start(&mut self, start: Start) {
@@ -80,6 +100,17 @@ impl Emitter {
         if let Some(early) = &mut self.early {
             return early.push(body);
         }
+        self.outputs.measure(&body);
+        match &mut self.compactor {
+            Some((compactor, window)) => compactor
+                .take(body, Moment::now(), *window)
+                .into_iter()
+                .for_each(|it| self.send(it)),
+            None => self.send(body),
+        }
+    }
+
+    fn send(&mut self, body: Body) {
         for line in self.stamper.stamp(body, self.time) {
             if let Some(observer) = &mut self.observer {
                 observer(&line.event);

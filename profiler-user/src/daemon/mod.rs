@@ -64,10 +64,11 @@ pub struct Daemon {
 impl Daemon {
     /// Loads the probes. Nothing is followed until `begin`.
     pub fn load(settings: Settings, mut emitter: Emitter) -> Result<Self> {
-        emitter.exclusions = settings.exclusions.clone();
+        emitter.configure(&settings);
         let targets =
             Targets::resolve(settings.targets.iter().map(|target| &target.selector), None)?;
         system::raise_file_limit();
+        system::limit_heap_slack();
         let mut kernel = preflight::load_kernel(&settings)?;
         let recorder =
             settings.evidence_file.as_deref().map(|it| Recorder::open(it, emitter.origin()));
@@ -295,6 +296,9 @@ impl Daemon {
             dropped_events: self.emitter.outputs.take_dropped(),
             ..self.monitor.report(now)
         };
+        if self.is_finishing {
+            self.emitter.stop_compacting();
+        }
         self.emitter.emit(Body::Health(health));
     }
 
@@ -324,7 +328,7 @@ impl Daemon {
             self.emitter.notice(None, "restart_needed", message);
         }
         if settings != *self.settings {
-            self.emitter.exclusions = settings.exclusions.clone();
+            self.emitter.configure(&settings);
             self.settings = Rc::new(settings);
             self.collector.reconfigure(self.settings.clone(), targets)?;
             self.control.set_host_budget(self.settings.host_budget_percent);

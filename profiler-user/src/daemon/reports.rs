@@ -50,6 +50,8 @@ pub fn start(settings: &Settings) -> Start {
             budget_percent: policy.budget_percent,
             host_budget_percent: settings.host_budget_percent,
             top: policy.top as u64,
+            requests: Some(settings.requests),
+            compact: Some(settings.compact),
         },
     }
 }

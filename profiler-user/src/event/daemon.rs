@@ -31,6 +31,10 @@ pub struct StartSettings {
     pub budget_percent: f64,
     pub host_budget_percent: f64,
     pub top: u64,
+    /// Whether `--requests` is on.
+    pub requests: Option<bool>,
+    /// Whether `--compact` is on.
+    pub compact: Option<bool>,
 }
 
 /// Has the fields of a process only when it is about one.

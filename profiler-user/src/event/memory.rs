@@ -124,3 +124,34 @@ pub struct Exit {
     /// The highest resident size since the last `exec`.
     pub peak_rss_bytes: Option<u64>,
 }
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Exits {
+    /// The program's name. `(other)` sums those past the limit.
+    pub comm: String,
+    pub unit: Option<String>,
+    pub container: Option<String>,
+    /// The labels that the configuration gives their target.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Label>,
+    /// The time in which they ended.
+    pub interval_ns: u64,
+    pub count: u64,
+    /// Those that exited with a status other than 0.
+    pub failed: u64,
+    /// Those that a signal ended.
+    pub signalled: u64,
+    /// The highest of any.
+    pub peak_rss_bytes: Option<u64>,
+    pub cpu_user_ns: Option<u64>,
+    pub cpu_system_ns: Option<u64>,
+    /// The most frequent first. `other` sums the rarest.
+    pub syscalls: Vec<SyscallCount>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SyscallCount {
+    pub name: String,
+    pub count: u64,
+    pub errors: u64,
+}

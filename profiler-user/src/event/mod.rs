@@ -7,6 +7,7 @@ mod inspect;
 mod leak;
 mod line;
 mod memory;
+mod merge;
 mod request;
 mod runtime;
 mod syscalls;
@@ -67,6 +68,8 @@ pub enum Body {
     Leak(Leak),
     /// A process ended.
     Exit(Exit),
+    /// With `--compact`, the short-lived processes of one program in one service: each window.
+    Exits(Exits),
     /// The kernel chose a process to kill for want of memory.
     Oom(Oom),
     /// One request, with `--requests`: each interval, the latest and the heaviest that ended in it.
@@ -99,6 +102,7 @@ impl Body {
             Self::Site(_) => "site",
             Self::Leak(_) => "leak",
             Self::Exit(_) => "exit",
+            Self::Exits(_) => "exits",
             Self::Oom(_) => "oom",
             Self::Request(_) => "request",
             Self::Route(_) => "route",
@@ -127,7 +131,7 @@ impl Body {
             | Self::Holder(Holder { process, .. })
             | Self::Oom(Oom { process, .. }) => Some(process),
             Self::Notice(notice) => notice.process.as_ref(),
-            Self::Start(_) | Self::Cgroup(_) | Self::Health(_) => None,
+            Self::Start(_) | Self::Cgroup(_) | Self::Exits(_) | Self::Health(_) => None,
         }
     }
 }

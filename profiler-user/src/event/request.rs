@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::merge::add;
 use super::{Bucket, Process, Subject, Tracking};
 
 /// What the serving thread used. All is null where that thread had other requests in hand.
@@ -174,11 +175,6 @@ pub struct Route {
     pub backends: Option<Vec<Backend>>,
     /// With `--ruby-objects`, the objects made, in the requests that had heap probes, the commonest first.
     pub objects: Option<Vec<ObjectCount>>,
-}
-
-/// Adds what is known. A recording may hold any number, so a sum must not wrap.
-fn add(total: &mut Option<u64>, more: Option<u64>) {
-    *total = more.map(|more| total.unwrap_or(0).saturating_add(more)).or(*total);
 }
 
 impl Cost {

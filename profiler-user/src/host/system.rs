@@ -61,6 +61,16 @@ pub fn raise_file_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
+/// After one large block is freed, glibc would keep up to 64 MiB free in each thread's heap.
+pub fn limit_heap_slack() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the calls have no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
+}
+
 /// Returns freed heap to the kernel. Reading the kernel's BTF leaves tens of megabytes of it.
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]

@@ -23,6 +23,8 @@ static BYTES: &[u8] = aya::include_bytes_aligned!("../../probes/probes.o");
 
 /// Holds 250 of the largest stacks. It counts twice in the resident size, being mapped twice.
 const RING_BYTES: u32 = 8 << 20;
+/// Where only probes with a budget send stacks.
+const SMALL_RING_BYTES: u32 = 4 << 20;
 const ENTRIES_PER_PROCESS: u32 = 8;
 const MAX_SLOTS: u32 = 4096;
 const MAX_CGROUPS: u32 = 65_536;
@@ -68,7 +70,11 @@ impl Object {
             follow_requests: settings.requests.into(),
             profile_syscalls: settings.profile.syscalls.into(),
             empty_probes: settings.experiment.empty_probes.into(),
-            ring_bytes: RING_BYTES,
+            ring_bytes: if settings.has_unbudgeted_probes() {
+                RING_BYTES
+            } else {
+                SMALL_RING_BYTES
+            },
             slots: slots(settings.capacity),
             has_uretprobe_syscall: uretprobe.is_ok().into(),
             trace: syscall_rules::config(&settings.trace),
@@ -151,7 +157,7 @@ fn create_maps(loader: EbpfLoader<'_>, config: &Config, capacity: Capacity) -> R
         .verifier_log_level(VerifierLogLevel::default())
         .override_global("CONFIG", bytemuck::bytes_of(config), true)
         .override_global(aya_log::LEVEL, &log_level, true)
-        .map_max_entries("RECORDS", RING_BYTES)
+        .map_max_entries("RECORDS", config.ring_bytes)
         .map_max_entries("THREAD_SLOTS", config.slots)
         .map_max_entries("TALLY_SLOTS", 2 * config.slots)
         .map_max_entries("BLOCKS", capacity.blocks)

@@ -77,3 +77,16 @@ fn sources(operands: Operands) -> SyscallRule {
     [(rule.descriptor, rule.path), (rule.second_folder, rule.second_path)] = paths;
     rule
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_that_is_described_is_a_syscall() {
+        let known = x86_64::syscall_names();
+        for name in syscalls::LISTS.iter().flat_map(|names| names.split(' ')) {
+            assert!(known.contains(name), "{name:?}");
+        }
+    }
+}

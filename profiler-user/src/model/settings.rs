@@ -39,6 +39,7 @@ pub struct Settings {
     /// Globs. If there are any, only the routes that match one are reported.
     pub routes: Vec<String>,
     pub ruby_objects: bool,
+    pub compact: bool,
     pub host_budget_percent: f64,
     pub capacity: Capacity,
     /// Whether to ask the servers in `DEBUGINFOD_URLS` for missing debug files.
@@ -58,6 +59,11 @@ impl Settings {
     /// Whether every process has stacks taken, whatever its memory does.
     pub fn takes_all_stacks(&self) -> bool {
         self.profile.is_on() || self.trace.is_on()
+    }
+
+    pub fn has_unbudgeted_probes(&self) -> bool {
+        let mut policies = self.targets.iter().map(|target| &target.policy).chain([&self.policy]);
+        self.takes_all_stacks() || self.requests || policies.any(|it| it.heap == HeapMode::On)
     }
 
     /// As much of `wanted` as can be used without a restart.

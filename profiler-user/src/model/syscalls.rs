@@ -68,6 +68,20 @@ const ALWAYS_WAITING: &str = "accept accept4 clock_nanosleep epoll_pwait epoll_p
 /// For these, `EAGAIN` is a limit that has been reached.
 const SHORT_OF_RESOURCES: &str = "clone clone3 execve fork io_setup mlock mlock2 mmap mremap vfork";
 
+#[cfg(test)]
+pub const LISTS: [&str; 10] = [
+    ON_PATH,
+    ON_PATH_IN_FOLDER,
+    ON_DESCRIPTOR,
+    ON_SOCKET,
+    MAKING_DESCRIPTORS,
+    OF_MEMORY,
+    OF_PROCESSES,
+    OF_SIGNALS,
+    ALWAYS_WAITING,
+    SHORT_OF_RESOURCES,
+];
+
 fn lists(names: &str, name: &str) -> bool {
     names.split(' ').any(|listed| listed == name)
 }
@@ -142,26 +156,6 @@ pub fn is_in_class(name: &str, class: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn every_listed_name_is_a_syscall() {
-        let all = [
-            ON_PATH,
-            ON_PATH_IN_FOLDER,
-            ON_DESCRIPTOR,
-            ON_SOCKET,
-            MAKING_DESCRIPTORS,
-            OF_MEMORY,
-            OF_PROCESSES,
-            OF_SIGNALS,
-            ALWAYS_WAITING,
-            SHORT_OF_RESOURCES,
-        ];
-        let known = crate::kernel::syscall_names();
-        for name in all.iter().flat_map(|names| names.split(' ')) {
-            assert!(known.contains(name), "{name:?}");
-        }
-    }
 
     #[test]
     fn an_errno_is_routine_only_where_it_is_an_answer() {

@@ -68,6 +68,7 @@ impl<'a> Envelope<'a> {
             "site" => Body::Site(leading(json)?),
             "leak" => Body::Leak(leading(json)?),
             "exit" => Body::Exit(leading(json)?),
+            "exits" => Body::Exits(leading(json)?),
             "request" => Body::Request(leading(json)?),
             "route" => Body::Route(leading(json)?),
             "gc" => Body::Gc(leading(json)?),

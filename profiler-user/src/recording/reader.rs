@@ -87,7 +87,9 @@ impl<'a> Reader<'a> {
     }
 
     fn store(&mut self, input: &Input, progress: &ProgressBar) -> Result<Flow> {
-        for (number, line) in (1u64..).zip(store::lines(input.path())?) {
+        let mut lines = store::lines(input.path())?;
+        self.tally.note_thinned(std::mem::take(&mut lines.thinned));
+        for (number, line) in (1u64..).zip(lines) {
             let line = line?;
             progress.inc(line.len() as u64);
             if self.line(line.as_bytes(), &|| format!("{}, row {number}", input.name())).is_break()

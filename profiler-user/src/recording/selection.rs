@@ -37,16 +37,17 @@ impl Selection {
     pub(super) fn wants(&self, event: &Event) -> bool {
         match (&event.body, event.body.process()) {
             (_, Some(process)) => {
-                // The kernel keeps the first 15 bytes of a name.
-                let named = |name: &String| {
-                    *name == process.comm
-                        || (process.comm.len() == 15 && name.starts_with(&process.comm))
-                };
-                admits(&self.pids, |pid| *pid == process.pid) && admits(&self.comms, named)
+                admits(&self.pids, |pid| *pid == process.pid) && self.wants_name(&process.comm)
             }
             (Body::Cgroup(_), None) => !self.names_processes(),
+            (Body::Exits(exits), None) => self.pids.is_empty() && self.wants_name(&exits.comm),
             (_, None) => true,
         }
+    }
+
+    /// The kernel keeps the first 15 bytes of a name.
+    fn wants_name(&self, comm: &str) -> bool {
+        admits(&self.comms, |name| name == comm || (comm.len() == 15 && name.starts_with(comm)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Counts the input that the reader skipped, and the events that the recording lacks.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use rangemap::RangeInclusiveSet;
@@ -27,6 +28,8 @@ pub struct Tally {
     skipped: BTreeMap<Skip, (u64, String)>,
     /// The sequence numbers seen of each run.
     seen: BTreeMap<String, RangeInclusiveSet<u64>>,
+    /// Those among which a store has joined reports, so that a gap is no loss.
+    thinned: BTreeMap<String, RangeInclusive<u64>>,
 }
 
 impl Tally {
@@ -47,9 +50,16 @@ impl Tally {
         }
     }
 
+    pub(super) fn note_thinned(&mut self, runs: Vec<(String, u64, u64)>) {
+        let runs = runs.into_iter().filter(|(_, first, last)| first <= last);
+        self.thinned.extend(runs.map(|(run, first, last)| (run, first..=last)));
+    }
+
     /// How many events are missing from the middle of a run.
     pub fn missing(&self, run: &str) -> u64 {
-        let ranges = || self.seen.get(run).into_iter().flat_map(RangeInclusiveSet::iter);
+        let mut known = self.seen.get(run).cloned().unwrap_or_default();
+        known.extend(self.thinned.get(run).cloned());
+        let ranges = || known.iter();
         ranges().zip(ranges().skip(1)).map(|(before, after)| after.start() - before.end() - 1).sum()
     }
 

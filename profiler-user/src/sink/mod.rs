@@ -27,7 +27,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::watch;
 
-use crate::event::{Line, Notice};
+use crate::event::{Body, Line, Notice};
 use metrics::Metrics;
 use output::Output;
 use queue::{Json, Rank};
@@ -119,7 +119,11 @@ impl Outputs {
             dropped += u64::from(matches!(sent, Err(TrySendError::Full(_))));
         }
         self.dropped.update(|count| count + dropped);
-        self.metrics.record(&line.event.body);
+    }
+
+    /// The metrics take every report, also one that the log gets later or not at all.
+    pub fn measure(&self, body: &Body) {
+        self.metrics.record(body);
     }
 
     /// How many events were dropped since the last call, summed over the outputs.

@@ -20,7 +20,7 @@ fn settings(destinations: &[Destination]) -> OutputSettings {
         text: None,
         queue_bytes: DEFAULT_QUEUE_BYTES as usize,
         journal_events: JournalEvents::All,
-        retention: Retention { age: PATIENT, bytes: 1 << 30 },
+        retention: Retention { age: PATIENT, findings_age: PATIENT, thins: false, bytes: 1 << 30 },
         listen: None,
         interval: PATIENT,
         window: PATIENT,

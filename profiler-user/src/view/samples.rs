@@ -194,6 +194,14 @@ pub fn hostile(text: &str) -> Vec<Event> {
                 ..Holder::default()
             }),
         )
+        .at(
+            3,
+            Body::Exits(Exits {
+                count: 9,
+                syscalls: vec![SyscallCount::default()],
+                ..Exits::default()
+            }),
+        )
         .at(3, Body::Notice(Notice { process: Some(process.clone()), ..Notice::default() }))
         .at(3, Body::Oom(Oom { process: process.clone(), rss_bytes: None, sites: suspects }))
         .at(3, Body::Leak(cleared(7, "add", ClearReason::Exited)))

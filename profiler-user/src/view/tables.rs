@@ -9,7 +9,7 @@ use super::digest::{
 };
 use super::table::{Cell, Columns, Table};
 use super::words;
-use crate::event::{Cgroup, Memory, Oom, Subject};
+use crate::event::{Cgroup, Exits, Memory, Oom, Subject};
 use crate::model::syscalls::is_routine;
 
 const TREND_WIDTH: usize = 12;
@@ -107,6 +107,21 @@ pub fn processes(digest: &Digest, limit: usize) -> Table {
             Cell::maybe(h.exit.as_ref().and_then(|e| e.signal.as_ref()), Cell::text)
         })
         .table(&digest.processes.ranked(), limit)
+}
+
+pub fn short_lived(digest: &Digest, limit: usize) -> Table {
+    let mut rows: Vec<_> = digest.short_lived.iter().collect();
+    rows.sort_by_key(|(_, it)| Reverse(it.count));
+    let cpu_ns = |it: &Exits| Some(it.cpu_user_ns?.saturating_add(it.cpu_system_ns?));
+    Columns::<(&(String, Option<String>), &Exits)>::new()
+        .add("comm", "program", |((comm, _), _)| Cell::text(comm))
+        .add("unit", "unit", |((_, unit), _)| Cell::maybe(unit.as_ref(), Cell::text))
+        .add("count", "processes", |(_, it)| Cell::Count(it.count))
+        .add("failed", "failed", |(_, it)| Cell::Count(it.failed))
+        .add("signalled", "killed", |(_, it)| Cell::Count(it.signalled))
+        .add("peak_rss_bytes", "peak", |(_, it)| Cell::maybe(it.peak_rss_bytes, Cell::Bytes))
+        .add("cpu_ns", "CPU", |(_, it)| Cell::maybe(cpu_ns(it), Cell::Nanos))
+        .table(&rows, limit)
 }
 
 pub fn cgroups(digest: &Digest, limit: usize) -> Table {

@@ -54,6 +54,11 @@ pub fn render(event: &Event) -> String {
             let peak = body.peak_rss_bytes.map(|peak| format!(", peak rss {}", units::bytes(peak)));
             plain(words::ending(body) + &peak.unwrap_or_default())
         }
+        Body::Exits(body) => {
+            let (count, failed) =
+                (units::counted(body.count, "process"), body.failed.saturating_add(body.signalled));
+            line(&escaped(&body.comm), "exits", format!("{count} ended soon, {failed} badly"))
+        }
         Body::Notice(body) => plain(escaped(&body.message).into()),
     }
 }

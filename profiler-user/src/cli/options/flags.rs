@@ -145,6 +145,10 @@ pub struct OutputArgs {
     /// [default: - for watch and inspect; none for run and top]
     #[arg(long, value_name = "DEST")]
     pub output: Vec<Destination>,
+    /// For a whole host: report an unchanged process once a window, sum short-lived ones by program,
+    /// and thin a SQLite store's reports to one an hour after a day
+    #[arg(long)]
+    pub compact: bool,
     /// The form of standard output [default: auto]
     #[arg(long)]
     pub format: Option<Format>,
@@ -160,6 +164,9 @@ pub struct OutputArgs {
     /// How long a SQLite store keeps events [default: 7d]
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub retain_age: Option<Duration>,
+    /// How long it keeps `start`, `leak` and `oom` events, if that is longer
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    pub retain_findings: Option<Duration>,
     /// How large a SQLite store may grow [default: 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = values::retain_bytes)]
     pub retain_bytes: Option<u64>,

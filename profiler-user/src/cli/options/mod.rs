@@ -89,6 +89,8 @@ impl Options {
             requests: self.requests || file.requests || !routes.is_empty() || ruby_objects,
             ruby_objects,
             routes: routes.clone(),
+            // The other commands show their events as they come.
+            compact: mode == Mode::Watch && (self.outputs.compact || file.outputs.compact),
             host_budget_percent: self.host_budget.or(file.host_budget).unwrap_or(20.0),
             capacity: Capacity {
                 processes: self.max_processes.or(file.max_processes).unwrap_or(capacity.processes),
@@ -213,14 +215,16 @@ fn outputs(
         Format::Auto => io::stdout().is_terminal(),
         format => format == Format::Text,
     };
-    let week = Duration::from_hours(7 * 24);
+    let age = flags.retain_age.or(file.retain_age).unwrap_or(Duration::from_hours(7 * 24));
     Ok(OutputSettings {
         destinations,
         text: text.then_some(crate::view::text::render),
         queue_bytes: flags.queue_bytes.or(file.queue_bytes).unwrap_or(DEFAULT_QUEUE_BYTES) as usize,
         journal_events: flags.journal_events.or(file.journal_events).unwrap_or(JournalEvents::All),
         retention: Retention {
-            age: flags.retain_age.or(file.retain_age).unwrap_or(week),
+            age,
+            findings_age: flags.retain_findings.or(file.retain_findings).unwrap_or(age).max(age),
+            thins: settings.compact,
             bytes: flags.retain_bytes.or(file.retain_bytes).unwrap_or(1 << 30),
         },
         listen: flags.listen.or(file.listen),

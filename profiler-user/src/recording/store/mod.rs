@@ -4,6 +4,7 @@ mod reader;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod thinning;
 mod writer;
 
 pub use reader::{MAGIC, lines};

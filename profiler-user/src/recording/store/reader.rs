@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::Result;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use rustix::fs::{Access, access};
 
 use super::schema::{self, MIGRATIONS};
@@ -19,6 +19,8 @@ const PAGE: &str = "SELECT id, json FROM events WHERE id > ? AND id <= ? ORDER B
 
 /// The JSON of the events that a store held when it was opened, oldest first.
 pub struct Lines {
+    /// The `seq` numbers of each run that thinning has left gaps among.
+    pub thinned: Vec<(String, u64, u64)>,
     db: Connection,
     page: VecDeque<(i64, String)>,
     read_id: i64,
@@ -28,11 +30,17 @@ pub struct Lines {
 pub fn lines(path: &Path) -> Result<Lines> {
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
     let db = Connection::open_with_flags(uri(&fs::canonicalize(path)?), flags)?;
-    let last_id = match schema::version(&db, MIGRATIONS)? {
-        0 => 0,
-        _ => db.query_row("SELECT ifnull(max(id), 0) FROM events", [], |row| row.get(0))?,
-    };
-    Ok(Lines { db, page: VecDeque::new(), read_id: 0, last_id })
+    let version = schema::version(&db, MIGRATIONS)?;
+    let (mut last_id, mut thinned) = (0, Vec::new());
+    if version >= 1 {
+        let newest = "SELECT id FROM events ORDER BY id DESC LIMIT 1";
+        last_id = db.query_row(newest, [], |row| row.get(0)).optional()?.unwrap_or(0);
+    }
+    if version >= 2 {
+        let mut runs = db.prepare("SELECT run, first_seq, last_seq FROM thinned_runs")?;
+        thinned = runs.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
+    }
+    Ok(Lines { thinned, db, page: VecDeque::new(), read_id: 0, last_id })
 }
 
 /// To read a store that has no write-ahead log, SQLite would create one, and a reader may lack the

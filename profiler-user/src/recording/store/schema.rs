@@ -8,7 +8,7 @@ const APPLICATION_ID: u32 = u32::from_be_bytes(*b"mtid");
 
 /// Step N leads from version N to N + 1. A released step never changes: add the next one, and a
 /// fixture of the new version.
-pub const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+pub const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
 
 /// The store's version, or 0 for an empty database.
 pub fn version(db: &Connection, migrations: &[&str]) -> Result<usize> {

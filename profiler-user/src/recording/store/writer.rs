@@ -10,8 +10,11 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior, params};
 use serde::Deserialize;
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
 
 use super::schema::{self, MIGRATIONS};
+use super::thinning;
 
 /// SQLite gives its side files the same mode.
 const MODE: u32 = 0o640;
@@ -19,15 +22,19 @@ const MODE: u32 = 0o640;
 const MAX_LOG_BYTES: u64 = 64 << 20;
 
 const INSERT: &str = "
-    INSERT INTO events (time_ms, type, host, run, seq, pid, comm, process_key, unit, json)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    INSERT INTO stored_events (time_ms, type, host, run, seq, pid, comm, process_key, unit, json, stack)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 const DELETE_EXPIRED: &str = "
-    DELETE FROM events WHERE id IN (SELECT id FROM events WHERE time_ms < ? LIMIT 2048)";
+    DELETE FROM stored_events WHERE id IN (
+        SELECT id FROM stored_events
+        WHERE time_ms < ?1 AND (time_ms < ?2 OR type NOT IN ('start', 'leak', 'oom')) LIMIT 2048)";
 const DELETE_OLDEST_REPORTS: &str = "
-    DELETE FROM events WHERE id IN (
-        SELECT id FROM events WHERE type NOT IN ('start', 'leak', 'oom') ORDER BY id LIMIT 32)";
+    DELETE FROM stored_events WHERE id IN (
+        SELECT id FROM stored_events WHERE type NOT IN ('start', 'leak', 'oom') ORDER BY id LIMIT 32)";
 const DELETE_OLDEST: &str = "
-    DELETE FROM events WHERE id IN (SELECT id FROM events ORDER BY id LIMIT 32)";
+    DELETE FROM stored_events WHERE id IN (SELECT id FROM stored_events ORDER BY id LIMIT 32)";
+/// What the `events` view replaces. Inside a JSON string, its quotes would be escaped.
+const NO_STACK: &str = r#""stack":[]"#;
 const USED_BYTES: &str = "
     SELECT (page_count - freelist_count) * page_size
     FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
@@ -35,6 +42,10 @@ const USED_BYTES: &str = "
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub age: Duration,
+    /// For `start`, `leak` and `oom`.
+    pub findings_age: Duration,
+    /// Whether old reports are joined into coarser ones.
+    pub thins: bool,
     pub bytes: u64,
 }
 
@@ -45,7 +56,7 @@ pub struct Writer {
 
 /// The fields that have columns of their own.
 #[derive(Deserialize)]
-struct Columns {
+struct Columns<'a> {
     time: Timestamp,
     r#type: String,
     host: String,
@@ -55,6 +66,8 @@ struct Columns {
     comm: Option<String>,
     process_key: Option<String>,
     unit: Option<String>,
+    #[serde(borrow)]
+    stack: Option<&'a RawValue>,
 }
 
 impl Writer {
@@ -80,11 +93,19 @@ impl Writer {
     pub fn append(&mut self, lines: &[impl AsRef<[u8]>], now: Timestamp) -> Result<()> {
         self.check_files()?;
         let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        thinning::follow_deletions(&transaction)?;
         let mut insert = transaction.prepare(INSERT)?;
         for line in lines {
             let json = str::from_utf8(line.as_ref())?.trim_end();
-            let Columns { time, r#type, host, run, seq, pid, comm, process_key, unit } =
+            let Columns { time, r#type, host, run, seq, pid, comm, process_key, unit, stack } =
                 serde_json::from_str(json)?;
+            let stack = stack.map(RawValue::get).filter(|&frames| frames != "[]");
+            let stored =
+                stack.map(|frames| store_stack(&transaction, frames)).transpose()?.flatten();
+            let json = match stack.zip(stored) {
+                Some((frames, _)) => json.replacen(&format!(r#""stack":{frames}"#), NO_STACK, 1),
+                None => json.to_owned(),
+            };
             let time = time.as_millisecond();
             insert.execute(params![
                 time,
@@ -96,7 +117,8 @@ impl Writer {
                 comm,
                 process_key,
                 unit,
-                json
+                json,
+                stored
             ])?;
         }
         drop(insert);
@@ -116,9 +138,22 @@ impl Writer {
     }
 }
 
+/// Its id is the start of its hash. `None` if another stack has that.
+fn store_stack(db: &Connection, frames: &str) -> Result<Option<i64>> {
+    let id =
+        i64::from_be_bytes(*Sha256::digest(frames).first_chunk().expect("a digest has 32 bytes"));
+    db.execute("INSERT OR IGNORE INTO stacks VALUES (?, ?)", params![id, frames])?;
+    let is_own = "SELECT json = ? FROM stacks WHERE id = ?";
+    Ok(db.query_row(is_own, params![frames, id], |row| row.get::<_, bool>(0))?.then_some(id))
+}
+
 /// Deletes a bounded amount in each call, but more than one batch adds, so the store catches up.
 fn prune(db: &Connection, retention: Retention, now: Timestamp) -> Result<()> {
-    db.execute(DELETE_EXPIRED, [(now - retention.age).as_millisecond()])?;
+    let oldest = [retention.age, retention.findings_age].map(|age| (now - age).as_millisecond());
+    db.execute(DELETE_EXPIRED, oldest)?;
+    if retention.thins {
+        thinning::thin_an_hour(db, now)?;
+    }
     for _ in 0..256 {
         if db.query_row(USED_BYTES, [], |row| row.get::<_, u64>(0))? <= retention.bytes {
             break;

@@ -134,6 +134,7 @@ impl State {
             | Body::Census(_)
             | Body::Holder(_)
             | Body::Call(_)
+            | Body::Exits(_)
             | Body::Gc(_)
             | Body::Profile(_)
             | Body::Notice(_) => {}

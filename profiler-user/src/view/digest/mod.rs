@@ -26,7 +26,8 @@ pub use sites::{SiteTotal, Sites, Stacks};
 pub use traced::{TracedCalls, TracedRow};
 
 use crate::event::{
-    Body, Census, Cgroup, Event, Holder, LeakState, Memory, Notice, Start, StartSettings, Verdict,
+    Body, Call, Census, Cgroup, Event, Exits, Holder, LeakState, Memory, Notice, Start,
+    StartSettings, SyscallCount, Verdict,
 };
 
 /// Hosts, runs, cgroups and kinds of notice past this many are not told apart.
@@ -49,6 +50,8 @@ pub struct Digest {
     pub traced: TracedCalls,
     /// The last report of each cgroup, by host and path.
     pub cgroups: BTreeMap<(String, String), (Timestamp, Cgroup)>,
+    /// By name and unit.
+    pub short_lived: BTreeMap<(String, Option<String>), Exits>,
     pub notices: BTreeMap<String, NoticeTotal>,
     pub losses: Losses,
     /// Whether any process was watched for a whole window.
@@ -113,6 +116,7 @@ impl Digest {
                 add_calls(&mut self.calls, &syscalls.calls);
                 self.has_estimated_calls |= syscalls.estimated == Some(true);
             }
+            Body::Exits(exits) => self.exits(exits),
             Body::Call(call) => {
                 self.traced.observe(call);
                 self.profiles.observe_call(call);
@@ -182,6 +186,27 @@ impl Digest {
         let mean = self.settings.as_ref().and_then(|(_, settings)| settings.sample_bytes);
         let by_size = memory.malloc_bytes.unwrap_or(0) / mean.unwrap_or(8192).max(1);
         add(&mut self.heap_samples, by_size.min(memory.malloc_count.unwrap_or(0)));
+    }
+
+    fn exits(&mut self, exits: &Exits) {
+        let call = |it: &SyscallCount| Call {
+            name: it.name.clone(),
+            count: it.count,
+            errors: it.errors,
+            ..Call::default()
+        };
+        add_calls(&mut self.calls, &exits.syscalls.iter().map(call).collect::<Vec<_>>());
+        let mut key = (exits.comm.clone(), exits.unit.clone());
+        if self.short_lived.len() >= MAX_NAMES && !self.short_lived.contains_key(&key) {
+            key = ("(other)".into(), None);
+        }
+        let sums = self.short_lived.entry(key).or_default();
+        add(&mut sums.count, exits.count);
+        add(&mut sums.failed, exits.failed);
+        add(&mut sums.signalled, exits.signalled);
+        sums.peak_rss_bytes = sums.peak_rss_bytes.max(exits.peak_rss_bytes);
+        exits.cpu_user_ns.into_iter().for_each(|ns| add(sums.cpu_user_ns.get_or_insert(0), ns));
+        exits.cpu_system_ns.into_iter().for_each(|ns| add(sums.cpu_system_ns.get_or_insert(0), ns));
     }
 
     fn cgroup(&mut self, event: &Event, cgroup: &Cgroup) {

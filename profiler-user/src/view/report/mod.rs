@@ -203,6 +203,9 @@ impl Report<'_> {
             add(View::Leaks, "leaks", "Leaks", &|| tables::leaks(digest, rows));
             add(View::Leaks, "ooms", "OOM kills", &|| tables::ooms(digest, rows));
             add(View::Memory, "processes", "Memory", &|| tables::processes(digest, rows));
+            add(View::Memory, "short_lived", "Short-lived processes", &|| {
+                tables::short_lived(digest, rows)
+            });
             add(View::Cgroups, "cgroups", "Cgroups", &|| tables::cgroups(digest, rows));
             add(View::Census, "census", inspection::CENSUS_TITLE, &|| {
                 inspection::census(digest, rows)

@@ -1,6 +1,7 @@
 //! Events on their way to files, collectors, the store and Prometheus.
 
 mod collectors;
+mod compact;
 mod crashes;
 mod faults;
 mod files;

@@ -50,7 +50,7 @@ fn top_shows_them_with_their_lines() {
     let (file, slow) = record(&folder);
     let terminal = Terminal::run(memtide_command("top").arg(file));
     terminal.wait_for("recording 100%");
-    terminal.press("Enter").wait_until("the calls show", |screen| {
+    terminal.resize(120, 30).press("Enter").wait_until("the calls show", |screen| {
         ["Traced calls", MISSING, "ECONNREFUSED", &slow, "(faults.c:"]
             .iter()
             .all(|it| screen.contains(it))
