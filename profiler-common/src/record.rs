@@ -121,6 +121,8 @@ crate::layout! {
         pub hidden_slot: u64,
         pub stack_bytes: u64,
         pub has_script: u64,
+        /// The `request_fingerprint` of the asyncio task that runs, or 0.
+        pub request: u64,
     }
 }
 

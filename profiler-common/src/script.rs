@@ -54,6 +54,10 @@ crate::layout! {
         pub frame_owner: u32,
         /// An owner from this value on marks a frame that only stands for a call from C.
         pub least_entry_owner: u32,
+        /// Of a frame's arguments. `NO_FIELD` before 3.11, where a coroutine's frame is not marked.
+        pub frame_locals: u32,
+        /// Of the characters of an ASCII string.
+        pub ascii_data: u32,
         pub unused: u32,
     }
 

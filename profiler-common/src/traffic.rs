@@ -25,6 +25,18 @@ pub mod hearing {
 
 pub const TAIL_BYTES: usize = 8;
 
+/// This much of a path tells it from others, with its length.
+pub const PATH_WORDS: usize = 8;
+
+/// Stands for a request where a task and a connection are matched. It is never zero.
+#[inline(always)]
+pub fn request_fingerprint(method: [u8; 3], path: &[u64; PATH_WORDS], path_bytes: u64) -> u64 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    let start =
+        u64::from_le_bytes([method[0], method[1], method[2], 0, 0, 0, 0, 0]) | path_bytes << 32;
+    path.iter().fold(start, |sum, word| (sum.rotate_left(29) ^ word).wrapping_mul(GOLDEN_RATIO)) | 1
+}
+
 crate::layout! {
     /// A thread's running totals.
     #[derive(Default)]

@@ -334,7 +334,8 @@ fn sample(thread: &Thread, sample_bytes: u64, address: u64, slot: u64, bp: u64) 
     let key = BlockKey { process: thread.process, image: thread.image, address };
     if keep(&key, &Block { size: call.size, born_ns: header.time_ns, sample_bytes }) {
         let (ip, sp) = (call.return_address, slot + WORD_BYTES);
-        stack::send(&Sample { header, address, length: call.size, ip, sp, bp, ..Sample::ZERO });
+        let (length, request) = (call.size, crate::script::running_request());
+        stack::send(&Sample { header, address, length, ip, sp, bp, request, ..Sample::ZERO });
     }
 }
 

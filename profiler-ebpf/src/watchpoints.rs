@@ -26,6 +26,7 @@ extern "C" fn watchpoint(context: *mut bpf_perf_event_data) -> u32 {
         let (length, old_length) = (value.into(), cookie.id.into());
         let mut sample = Sample { header, address, length, old_length, ..Sample::ZERO };
         if cookie.stack_at_value == 0 || cookie.stack_at_value == value {
+            sample.request = crate::script::running_request();
             stack::send_from_here(&mut sample, thread);
         } else {
             ring::send_if_room(&sample);

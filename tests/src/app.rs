@@ -22,6 +22,17 @@ impl App {
         Self::start(server.env("PYTHONDONTWRITEBYTECODE", "1"), port, scratch())
     }
 
+    /// Serves the ASGI `application` of a script, from one process.
+    pub fn uvicorn(python: &Path, script: &Path) -> Self {
+        require::file("/usr/bin/uvicorn", "uvicorn");
+        let (port, module) = (free_port(), script.file_stem().unwrap().to_str().unwrap());
+        let mut server = Command::new(python);
+        server.args(["-Bm", "uvicorn", "--no-access-log", &format!("--port={port}")]);
+        server.arg(format!("{module}:application")).current_dir(script.parent().unwrap());
+        // It is pure Python, so any version can run Debian's.
+        Self::start(server.env("PYTHONPATH", "/usr/lib/python3/dist-packages"), port, scratch())
+    }
+
     /// Serves the Rack `APPLICATION` of a script.
     pub fn puma(script: &Path, flags: &str) -> Self {
         let (port, folder) = (free_port(), scratch());

@@ -46,6 +46,16 @@ impl Client {
         pause: Duration,
         meanwhile: impl FnOnce() -> T,
     ) -> (T, BTreeMap<&'static str, i64>) {
+        Self::crowd_of(CLIENTS, connect, routes, pause, meanwhile)
+    }
+
+    pub fn crowd_of<T>(
+        clients: usize,
+        connect: impl Fn() -> Self + Sync,
+        routes: &[&'static str],
+        pause: Duration,
+        meanwhile: impl FnOnce() -> T,
+    ) -> (T, BTreeMap<&'static str, i64>) {
         let is_over = AtomicBool::new(false);
         let ask = |first: usize| {
             let (client, turns) = (connect(), routes.iter().cycle().enumerate().skip(first));
@@ -58,7 +68,7 @@ impl Client {
         };
         thread::scope(|scope| {
             let clients: Vec<_> =
-                (0..CLIENTS).map(|first| scope.spawn(move || ask(first))).collect();
+                (0..clients).map(|first| scope.spawn(move || ask(first))).collect();
             let value = panic::catch_unwind(panic::AssertUnwindSafe(meanwhile));
             is_over.store(true, Ordering::Relaxed);
             let mut counts = BTreeMap::new();

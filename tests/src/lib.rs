@@ -23,6 +23,7 @@ pub mod require;
 pub mod score;
 pub mod table;
 mod tail;
+pub mod tasks;
 pub mod trace;
 mod wait;
 mod workload;

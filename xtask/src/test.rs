@@ -16,10 +16,12 @@ pub const PACKAGES: &[&str] = &[
     "bsdutils",                // script, for a terminal
     "chromium",                // the HTML report
     "debuginfod",              // the client for debug files from a server
+    "firefox-esr",             // the HTML report, in another engine
     "g++",                     // C and C++ workloads
     "git",                     // a real program to trace
     "golang-go",               // a runtime that must not be probed
     "gunicorn",                // Python's workers
+    "iproute2",                // loopback in Firefox's network namespace
     "libapache2-mod-perl2",    // Perl inside it
     "libc6-dbg",               // a distribution's debug files
     "libgoogle-perftools-dev", // tcmalloc
@@ -49,6 +51,7 @@ pub const PACKAGES: &[&str] = &[
     "strace",                  // the truth about syscalls
     "tmux",                    // a terminal for top
     "util-linux",              // unshare and setpriv
+    "uvicorn",                 // a server of asyncio tasks
     "valgrind",                // the truth about unreachable blocks
 ];
 

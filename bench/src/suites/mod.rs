@@ -18,6 +18,7 @@ mod servers;
 mod small_objects;
 mod soak;
 mod syscalls;
+mod tasks;
 mod trace;
 mod volume;
 
@@ -52,6 +53,7 @@ pub const ALL: &[Suite] = &[
         about: "verdicts beside churn of the same class",
         run: small_objects::run,
     },
+    Suite { name: "tasks", about: "the leaking route under uvicorn", run: tasks::run },
     Suite { name: "real-leaks", about: "verdicts on released packages", run: real_leaks::run },
     Suite { name: "healthy", about: "verdicts on healthy servers", run: healthy::run },
     Suite { name: "bursts", about: "verdicts and time lost in a busy program", run: bursts::run },

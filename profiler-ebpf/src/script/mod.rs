@@ -3,6 +3,7 @@
 //! It must happen here. A moment later the thread is on another line, and the interpreter's
 //! globals name whichever thread holds its lock.
 
+mod asgi;
 mod perl;
 mod python;
 mod ruby;
@@ -15,7 +16,7 @@ use profiler_common::{Call, MAX_SCRIPT_FRAMES, ScriptFrame, ScriptPlan, ScriptSt
 
 pub use self::window::Scratch;
 use self::window::Window;
-use crate::config::{entry, sparse_map};
+use crate::config::{config, entry, sparse_map};
 use crate::process::Thread;
 use crate::walk::{Step, read};
 use crate::x86_64::Current;
@@ -30,6 +31,12 @@ static SCRIPTS: HashMap<u32, ScriptPlan> = sparse_map();
 #[inline(always)]
 pub fn plan_of(process: u32, image: u32) -> Option<&'static ScriptPlan> {
     entry(&SCRIPTS, &process).map(|plan| &*plan).filter(|plan| plan.image == image)
+}
+
+/// With `--requests`, the fingerprint of the request that an asyncio task is serving. Otherwise 0.
+#[inline(always)]
+pub fn running_request() -> u64 {
+    if config!(follow_requests) == 0 { 0 } else { asgi::running_request() }
 }
 
 #[inline(always)]

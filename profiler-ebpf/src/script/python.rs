@@ -6,18 +6,28 @@ use super::{Frames, MAX_STEPS, Window, threads};
 use crate::walk::{Step, Walk, read, repeat};
 
 /// From 3.14, a reference on the stack keeps flags in these bits.
-const TAG_BITS: u64 = 0b11;
+pub const TAG_BITS: u64 = 0b11;
 
 #[inline(always)]
 pub fn walk(plan: &ScriptPlan, thread: &mut u64, frames: Frames, window: Window) {
+    let (fields, frame) = (&plan.python, innermost_frame(plan, thread));
+    let cframe = cframe_of(fields, *thread);
+    repeat(MAX_STEPS, &mut Walker { fields, frames, window, frame, cframe });
+}
+
+/// `thread` is where the interpreter last had its record of the running thread.
+#[inline(always)]
+pub fn innermost_frame(plan: &ScriptPlan, thread: &mut u64) -> u64 {
     let fields = &plan.python;
-    let cframe_of = |thread| match fields.thread_cframe {
+    threads::find(&plan.threads, thread, |it| read(cframe_of(fields, it), fields.current_frame))
+}
+
+#[inline(always)]
+fn cframe_of(fields: &PythonFields, thread: u64) -> u64 {
+    match fields.thread_cframe {
         NO_FIELD => thread,
         offset => read(thread, offset),
-    };
-    let frame =
-        threads::find(&plan.threads, thread, |it| read(cframe_of(it), fields.current_frame));
-    repeat(MAX_STEPS, &mut Walker { fields, frames, window, frame, cframe: cframe_of(*thread) });
+    }
 }
 
 struct Walker<'a> {

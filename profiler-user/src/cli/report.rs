@@ -104,8 +104,12 @@ pub fn execute(args: Args) -> Result<()> {
         Some(SourceName::Syscalls) => (None, Some(Measure::Syscalls)),
     };
     let top = args.top.map(NonZeroUsize::get);
-    Report { digest: &digest, base: base.as_ref(), view, top, source, profile }
-        .write(format, &mut out)
+    let report = Report { digest: &digest, base: base.as_ref(), view, top, source, profile };
+    // The other formats have a place for it.
+    if let Some(reason) = report.why_no_requests().filter(|_| format == Format::Csv) {
+        eprintln!("warning: {reason}");
+    }
+    report.write(format, &mut out)
 }
 
 fn format_of(out: Option<&Path>) -> Format {
@@ -197,7 +201,11 @@ fn load(files: &[PathBuf], selection: &Selection) -> Result<Digest> {
         }
         ControlFlow::Continue(())
     })?;
-    if digest.events == 0 || (selection.names_processes() && digest.processes.count() == 0) {
+    if digest.events == 0
+        || (selection.names_processes()
+            && digest.processes.count() == 0
+            && digest.short_lived.is_empty())
+    {
         bail!(nothing_selected("event", &tally));
     }
     digest.recall(&earlier);

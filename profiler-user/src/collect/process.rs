@@ -211,7 +211,7 @@ impl Followed {
         if sample.stack.is_some() {
             sampler.refresh_space(self.member.thread, modules);
         }
-        let thread = sample.thread;
+        let Sample { thread, request, .. } = sample;
         let claimable = match sample.of {
             Sampled::Written { watchpoint, value } => {
                 let hit = Hit { watchpoint, time, value, stack: sample.stack };
@@ -225,7 +225,7 @@ impl Followed {
             }
         };
         if let Some((address, requests)) = claimable.zip(self.requests.as_mut()) {
-            requests.traffic.take_block(thread, address, time);
+            requests.traffic.take_block(thread, request, address, time);
         }
     }
 

@@ -240,8 +240,15 @@ fn requests(
     is_tracing: bool,
     emitter: &Emitter,
 ) -> Vec<Body> {
+    // Between bursts, blocks are made and freed unseen.
+    let is_in_bursts = followed.member.policy.heap != HeapMode::On
+        && followed
+            .heap
+            .unbroken_since()
+            .is_none_or(|since| Some(since) > followed.heap.tracked_since);
     let Some(requests) = followed.requests.as_deref_mut() else { return Vec::new() };
-    let sampler = followed.sampler.as_ref().filter(|_| tracking.tracked_since.is_some());
+    let sampler =
+        followed.sampler.as_ref().filter(|_| tracking.tracked_since.is_some() && !is_in_bursts);
     let retained = sampler.map(|sampler| collect::retained(sampler));
     let interval_ns = nanos(now - std::mem::replace(&mut requests.reported_at, now));
     let (log, process) = (&mut requests.traffic.routes, &followed.member.about);

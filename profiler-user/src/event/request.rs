@@ -78,6 +78,7 @@ pub struct Request {
 pub struct RequestSyscall {
     pub name: String,
     pub count: u64,
+    /// The call that brought the request is not timed, since it waited for it. Zero if that is all.
     pub total_ns: u64,
 }
 
@@ -163,18 +164,30 @@ pub struct Route {
     pub sent_bytes: u64,
     #[serde(flatten)]
     pub cost: Cost,
-    /// Heap that its requests allocated since `tracked_since`, and that is still live.
+    /// Heap that its requests allocated since `tracked_since`, and that is still live. Null unless heap probes
+    /// have had no break, and nine in ten of its requests were attributed or it is `retained_by_task`.
     pub retained_bytes: Option<u64>,
+    /// Whether `retained_bytes` goes by asyncio's tasks, and so covers requests that shared their thread.
+    #[serde(default)]
+    pub retained_by_task: bool,
     #[serde(flatten)]
     pub tracking: Tracking,
     /// The change in the process's resident size during its requests. It often blames the innocent.
     pub rss_delta_bytes: i64,
-    /// Descriptors that its requests have opened, and that are still open.
+    /// Descriptors that its requests have opened, and that are still open. Null unless nine in ten of
+    /// its requests were attributed.
     pub fds_left_open: Option<u64>,
     /// The longest first.
     pub backends: Option<Vec<Backend>>,
     /// With `--ruby-objects`, the objects made, in the requests that had heap probes, the commonest first.
     pub objects: Option<Vec<ObjectCount>>,
+}
+
+impl Route {
+    /// Whether what its attributed requests hold can stand for what all do.
+    pub fn is_mostly_attributed(count: u64, attributed: u64) -> bool {
+        attributed > 0 && attributed as f64 >= 0.9 * count as f64
+    }
 }
 
 impl Cost {

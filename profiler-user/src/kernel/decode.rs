@@ -14,7 +14,7 @@ use crate::model::record::{
     Backing, Ending, Happening, Identity, MappedCode, Record, Sample, Sampled, ScriptCopy,
     ScriptStep, StackCopy,
 };
-use crate::model::traffic::{Call, Gauges, Payload, Role, SocketId, ThreadId};
+use crate::model::traffic::{Call, Gauges, Payload, RequestFingerprint, Role, SocketId, ThreadId};
 
 pub fn prefix<T: Pod>(bytes: &[u8]) -> Option<T> {
     Some(bytemuck::pod_read_unaligned(bytes.get(..size_of::<T>())?))
@@ -174,7 +174,14 @@ fn sample(bytes: &[u8], with_stack: bool) -> Option<Sample> {
         script: prefix(script).and_then(|stack| script_copy(&stack)),
     });
     let lost_stack = !with_stack && raw.stack_bytes > 0;
-    Some(Sample { thread: ThreadId(raw.header.pid), of, stack: stack.map(Box::new), lost_stack })
+    let request = (raw.request != 0).then_some(RequestFingerprint(raw.request));
+    Some(Sample {
+        thread: ThreadId(raw.header.pid),
+        of,
+        stack: stack.map(Box::new),
+        lost_stack,
+        request,
+    })
 }
 
 /// `None` for a thread that runs no script.

@@ -8,7 +8,7 @@ use super::ids::{Address, FileOffset, Image, Moment, Pid, ProcessId, TargetSet, 
 use super::observation::Burst;
 use super::reading::{Sizes, Usage};
 use super::trace::TracedCall;
-use super::traffic::{Call, Payload, ThreadId};
+use super::traffic::{Call, Payload, RequestFingerprint, ThreadId};
 
 #[derive(Debug)]
 pub struct Record {
@@ -88,6 +88,8 @@ pub struct Sample {
     pub stack: Option<Box<StackCopy>>,
     /// Whether it had a stack that the daemon had no room for.
     pub lost_stack: bool,
+    /// The one that its asyncio task serves.
+    pub request: Option<RequestFingerprint>,
 }
 
 #[derive(Debug)]

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 pub use profiler_common::Meter;
+use profiler_common::{PATH_WORDS, request_fingerprint};
 
 /// A thread, as the root PID namespace numbers it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,6 +13,22 @@ pub struct ThreadId(pub u32);
 /// A socket's inode. Unlike a descriptor, it is not soon reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SocketId(pub u64);
+
+/// Stands for a request's method and path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RequestFingerprint(pub u64);
+
+impl RequestFingerprint {
+    /// As the probes make it.
+    pub fn of(method: &str, path: &[u8]) -> Self {
+        let mut words = [0; PATH_WORDS];
+        for (at, &byte) in path.iter().enumerate().take(8 * PATH_WORDS) {
+            words[at / 8] |= u64::from(byte) << (at % 8 * 8);
+        }
+        let method = method.as_bytes().first_chunk().copied().unwrap_or_default();
+        Self(request_fingerprint(method, &words, path.len() as u64))
+    }
+}
 
 /// A method and a route, within one process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

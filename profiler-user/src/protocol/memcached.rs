@@ -30,6 +30,58 @@ struct Memcached {
     waiting: VecDeque<(&'static str, u64)>,
     /// Binary lookups that are silent on a miss, since the last no-op's reply.
     quiet_keys: u64,
+    /// The meta commands with no reply yet.
+    metas: VecDeque<Meta>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Meta {
+    /// A quiet one is silent on a miss.
+    Get {
+        has_value: bool,
+        is_quiet: bool,
+    },
+    /// A quiet one is silent when it succeeds.
+    Change {
+        has_value: bool,
+        is_quiet: bool,
+    },
+    NoOp,
+}
+
+impl Meta {
+    fn of(line: &[u8]) -> Option<Self> {
+        let has = |flag: &[u8]| words(line).skip(2).any(|word| word == flag);
+        let (has_value, is_quiet) = (has(b"v"), has(b"q"));
+        match words(line).next()? {
+            b"mg" => Some(Self::Get { has_value, is_quiet }),
+            b"ms" | b"md" | b"ma" => Some(Self::Change { has_value, is_quiet }),
+            b"mn" => Some(Self::NoOp),
+            _ => None,
+        }
+    }
+
+    fn can_reply(self, code: &[u8]) -> bool {
+        match (self, code) {
+            (Self::NoOp, code) => code == b"MN",
+            (Self::Get { has_value, .. } | Self::Change { has_value, .. }, b"VA") => has_value,
+            (Self::Get { has_value, .. }, b"HD") => !has_value,
+            (Self::Get { is_quiet, .. }, b"EN") | (Self::Change { is_quiet, .. }, b"HD") => {
+                !is_quiet
+            }
+            (Self::Change { .. }, b"NS" | b"EX" | b"NF") => true,
+            _ => false,
+        }
+    }
+}
+
+/// The hits and misses that a reply shows. Replies keep their order, so the commands before its own
+/// were silent.
+fn meta_lookups(metas: &mut VecDeque<Meta>, code: &[u8]) -> (u64, u64) {
+    let Some(own) = metas.iter().position(|meta| meta.can_reply(code)) else { return (0, 0) };
+    let is_get = |meta: &Meta| matches!(meta, Meta::Get { .. });
+    let hits = u64::from(is_get(&metas[own]) && code != b"EN");
+    (hits, metas.drain(..=own).filter(is_get).count() as u64 - hits)
 }
 
 fn recognises(sent: &Payload) -> bool {
@@ -100,6 +152,7 @@ impl Client for Memcached {
                 return Token::Of(length);
             }
             let Some((line, length)) = stream::line(bytes) else { return Token::Unfinished };
+            self.metas.extend(Meta::of(line).filter(|_| self.metas.len() < MAX_WAITING));
             let Some((name, place)) = command(line) else { return Token::Of(length) };
             if matches!(name, "get" | "gets" | "gat" | "gats") && self.waiting.len() < MAX_WAITING {
                 let keys = words(line).skip(if name.starts_with("gat") { 2 } else { 1 });
@@ -147,20 +200,19 @@ impl Client for Memcached {
                         .for_each(|(name, keys)| found(name, 0, keys));
                     None
                 }
-                b"VA" => {
-                    found("mg", 1, 0);
-                    Some(1)
-                }
-                b"EN" => {
-                    found("mg", 0, 1);
-                    None
+                code @ [_, _] => {
+                    let (hits, misses) = meta_lookups(&mut self.metas, code);
+                    if hits + misses > 0 {
+                        found("mg", hits, misses);
+                    }
+                    (code == b"VA").then_some(1)
                 }
                 _ => None,
             };
             with_data(line, length, place)
         });
         if !is_in_step {
-            (self.waiting, self.quiet_keys) = Default::default();
+            (self.waiting, self.quiet_keys, self.metas) = Default::default();
         }
         lookups
     }

@@ -45,8 +45,11 @@ impl Client for MySql {
                 return Token::Unfinished;
             };
             match packet.get(3..).unwrap_or_default() {
-                // From 8.0.23 a count of attributes comes first. Any attribute would be a value.
-                [0, QUERY, 1..=8, 1, ..] => statements.push("(with attributes)".to_owned()),
+                // From 8.0.23 a count of attributes comes first, and then a 1, which no SQL has there.
+                // Any attribute would be a value.
+                [0, QUERY, 1..=0xfa, 1, ..] | [0, QUERY, 0xfb..=0xff, ..] => {
+                    statements.push("(with attributes)".to_owned())
+                }
                 [0, QUERY, text @ ..] => statements.push(sql::statement(text, Dialect::MySql)),
                 [0, PREPARE, text @ ..] => {
                     self.prepared.insert(LATEST, sql::statement(text, Dialect::MySql));

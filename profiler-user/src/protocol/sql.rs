@@ -46,6 +46,13 @@ pub fn statement(sql: &[u8], dialect: Dialect) -> String {
         };
         rest = &rest[length..];
         if token != b" " || !(shape.is_empty() || shape.ends_with(' ')) {
+            let is_name = is_word(&token[0]) || token.len() > 1;
+            let follows = |word: &str| shape.to_ascii_uppercase().ends_with(word);
+            let token = if is_name && (is_generated(token) || follows("SAVEPOINT ")) {
+                b"?"
+            } else {
+                token
+            };
             shape += &String::from_utf8_lossy(token);
         }
         // Lists of any length collapse to the same text, so they count as one statement.
@@ -58,6 +65,12 @@ pub fn statement(sql: &[u8], dialect: Dialect) -> String {
         }
     }
     clip(shape.trim_end_matches([' ', ';']), MAX_STATEMENT_BYTES)
+}
+
+/// Such as Django's names of cursors, which have a thread's id in them.
+fn is_generated(name: &[u8]) -> bool {
+    const DIGITS: usize = 9;
+    name.windows(DIGITS).any(|run| run.iter().all(u8::is_ascii_digit))
 }
 
 fn is_word(byte: &u8) -> bool {
@@ -129,6 +142,22 @@ mod tests {
             ),
         ] {
             assert_eq!(statement(sql.as_bytes(), dialect), shape);
+        }
+    }
+
+    #[test]
+    fn names_that_are_made_up_for_each_use_are_left_out() {
+        for (sql, shape) in [
+            (r#"SAVEPOINT "s140211_x7""#, "SAVEPOINT ?"),
+            ("rollback to savepoint `active_record_1`", "rollback to savepoint ?"),
+            ("RELEASE SAVEPOINT sa_savepoint_12", "RELEASE SAVEPOINT ?"),
+            (
+                r#"FETCH FORWARD 100 FROM "_django_curs_140211837163328_sync_3""#,
+                "FETCH FORWARD ? FROM ?",
+            ),
+            ("SELECT sha256 FROM events_20260301", "SELECT sha256 FROM events_20260301"),
+        ] {
+            assert_eq!(statement(sql.as_bytes(), Dialect::Postgres), shape);
         }
     }
 

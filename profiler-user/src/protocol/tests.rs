@@ -143,9 +143,10 @@ fn conversations() -> [Conversation; 5] {
             exchanges: vec![
                 (b"set secret 0 0 7\r\nget a\r\n\r\nget a b c\r\n".into(), b"STORED\r\nVALUE a 0 5\r\nEND\r\n\r\nEND\r\n"),
                 (b"mg secret v\r\n".into(), b"VA 2\r\nEN\r\n"),
+                (b"mg a v q\r\nmg b v q\r\nms c 1\r\nx\r\nmg d q\r\nmg e v q\r\nmn\r\n".into(), b"VA 1\r\nx\r\nHD\r\nHD\r\nMN\r\n"),
             ],
-            statements: &["set", "get", "mg"],
-            hits_and_misses: (2, 2),
+            statements: &["set", "get", "mg", "mg", "mg", "ms", "mg", "mg"],
+            hits_and_misses: (4, 4),
         },
         Conversation {
             kind: "memcached",
@@ -231,5 +232,14 @@ fn a_proxy_header_is_passed_over_with_the_request_or_before_it() {
             let steps: Vec<_> = reads.iter().flat_map(|read| server.received(read)).collect();
             assert_eq!(steps, [request("GET", "/a")]);
         }
+    }
+}
+
+#[test]
+fn no_number_of_query_attributes_puts_a_value_in_a_statement() {
+    for count in [&[1][..], &[9], b"A", &[0xfa], &[0xfc, 0x2c, 1]] {
+        let body = [&[3], count, b"\x01\0\x01\xfe\0\x04name\x06secretSELECT 1"].concat();
+        let packet = whole(&[&(body.len() as u32).to_le_bytes(), &body[..]].concat());
+        assert_eq!(recognise(&packet).unwrap().1.sent(&packet), ["(with attributes)"]);
     }
 }

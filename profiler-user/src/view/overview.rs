@@ -197,6 +197,7 @@ fn limits(digest: &Digest) -> impl Iterator<Item = Paragraph> {
 pub fn site(site: &SiteTotal) -> String {
     let verb = match (site.source, &site.stack) {
         (Source::Fault, _) => "first touched",
+        _ if site.as_of.is_some() => "retained",
         (_, Some(_)) => "retains",
         (_, None) => "retain",
     };
@@ -204,7 +205,13 @@ pub fn site(site: &SiteTotal) -> String {
     let pieces = words::pieces(site.source, site.live_count);
     let growth = site.growth_bytes_per_sec.filter(|growth| growth.abs() >= 1.0);
     let growth = growth.map(|growth| format!(", {}", units::byte_rate(growth))).unwrap_or_default();
-    format!("{} {verb} {size} in {pieces}{growth}", escaped(site.location()))
+    let when =
+        site.as_of.map(|time| format!(", when last probed at {}", units::local(time, "%F %T")));
+    format!(
+        "{} {verb} {size} in {pieces}{growth}{}",
+        escaped(site.location()),
+        when.unwrap_or_default()
+    )
 }
 
 /// `1,204 calls, 3 failed`.
@@ -242,6 +249,11 @@ pub fn caveats(digest: &Digest) -> Vec<String> {
     if let unlisted @ 1.. = digest.processes.unlisted {
         let processes = units::counted(unlisted, "small process");
         caveats.push(format!("{processes} left out of the tables of memory and sites"));
+    }
+    if digest.processes.folded_sites > 0 {
+        caveats.push(
+            "there are too many stacks to keep, so the smallest are among the other sites".into(),
+        );
     }
     if let unlisted @ 1.. = digest.findings.unlisted {
         caveats.push(format!("{} left out", units::counted(unlisted, "further finding")));

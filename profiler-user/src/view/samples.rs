@@ -101,7 +101,7 @@ pub fn cleared(pid: u32, function: &str, reason: ClearReason) -> Leak {
 
 /// Calls of a microsecond each.
 pub fn syscalls(pid: u32, name: &str, count: u64, errors: u64) -> Syscalls {
-    let errno = ErrnoCount { name: "EAGAIN".into(), count: errors };
+    let errno = ErrnoCount { name: "EIO".into(), count: errors };
     let call = Call {
         name: name.into(),
         count,

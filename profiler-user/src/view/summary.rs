@@ -142,10 +142,7 @@ mod tests {
         let summary = summary(&script.events);
         assert!(summary.0.processes.ranked().len() < 3000);
         let text = summary.to_string();
-        assert!(
-            text.contains("20,001 processes")
-                && text.contains("60,000 calls, 0 failed, and 20,000 routine")
-        );
+        assert!(text.contains("20,001 processes") && text.contains("60,000 calls, 20,000 failed"));
     }
 
     #[test]

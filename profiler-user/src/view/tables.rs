@@ -69,8 +69,7 @@ pub fn processes(digest: &Digest, limit: usize) -> Table {
     }
     let estimated = |h: &History| h.memory().and_then(|memory| memory.tracking.estimated);
     let heap = move |(_, h): &Row| {
-        let live = h.memory().and_then(|memory| memory.heap_live_bytes);
-        Cell::maybe(live, |live| Cell::bytes(live, estimated(h) == Some(true)))
+        Cell::maybe(h.heap_live_bytes(), |live| Cell::bytes(live, estimated(h) == Some(true)))
     };
     let growth = |(_, h): &Row| h.memory().and_then(|memory| memory.growth_bytes_per_sec);
     let trend =
@@ -162,6 +161,7 @@ pub fn sites(sites: &[SiteTotal], limit: usize) -> Table {
         .add("stack", "", |s| {
             Cell::maybe(s.stack.as_ref(), |stack| Cell::Stack(stack.frames.clone()))
         })
+        .add("as_of", "as of", |s| Cell::maybe(s.as_of, Cell::Time))
         .table(sites, limit)
 }
 

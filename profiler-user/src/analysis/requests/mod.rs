@@ -3,6 +3,7 @@
 mod backends;
 mod objects;
 mod routes;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod traced;
@@ -13,11 +14,14 @@ use std::time::Duration;
 
 use self::backends::Outgoing;
 pub use self::routes::RouteLog;
+use self::tasks::Tasks;
 use self::traced::TracedCalls;
 use self::work::{Work, Worker};
 use crate::model::ids::{Address, Moment};
 use crate::model::trace::TracedCall;
-use crate::model::traffic::{Call, Gauges, Payload, Role, RouteId, SocketId, ThreadId};
+use crate::model::traffic::{
+    Call, Gauges, Payload, RequestFingerprint, Role, RouteId, SocketId, ThreadId,
+};
 use crate::protocol::http::{Foreign, Server, Step};
 
 /// For a process's connections. Those with no request in hand may fill only half, so that clients
@@ -41,6 +45,7 @@ pub struct Traffic {
     /// Connections that were forgotten in mid-request for want of room, until they are reported.
     pub dropped: u64,
     traced: TracedCalls,
+    tasks: Tasks,
     connections: HashMap<SocketId, Connection>,
     connection_bytes: usize,
     workers: HashMap<ThreadId, Worker>,
@@ -96,6 +101,8 @@ pub struct Served {
     after: Gauges,
     /// `None` unless it had its thread to itself.
     work: Option<Work>,
+    /// The sampled blocks that its asyncio task allocated.
+    task_blocks: Vec<(Address, Moment)>,
     slowest_calls: Vec<TracedCall>,
 }
 
@@ -104,7 +111,17 @@ impl Traffic {
         self.workers.entry(thread).or_default().hold(payload);
     }
 
-    pub fn take_block(&mut self, thread: ThreadId, address: Address, born: Moment) {
+    pub fn take_block(
+        &mut self,
+        thread: ThreadId,
+        request: Option<RequestFingerprint>,
+        address: Address,
+        born: Moment,
+    ) {
+        if request.is_some_and(|request| self.tasks.add_block(request, address, born)) {
+            self.routes.reads_tasks = true;
+            return;
+        }
         if let Some(worker) = self.workers.get_mut(&thread).filter(|_| !self.open.is_empty()) {
             worker.note_block(address, born);
         }
@@ -200,7 +217,8 @@ impl Traffic {
         }
         self.dropped +=
             u64::from(!connection.open.is_empty() || !connection.server.is_between_requests());
-        for Open { key, reader, tangles, .. } in connection.open {
+        for Open { key, reader, tangles, served } in connection.open {
+            self.tasks.end(served.method, &served.path);
             self.open.remove(&key);
             if let Some(worker) = self.workers.get_mut(&reader) {
                 worker.hand_over(tangles, true);
@@ -234,6 +252,7 @@ impl Traffic {
                     let (began, before, received_bytes) =
                         connection.started.take().unwrap_or((now, gauges, 0));
                     self.changes += 1;
+                    self.tasks.begin(method, &path);
                     let (key, reader) =
                         ((began, self.changes), self.workers.entry(call.thread).or_default());
                     let served =
@@ -297,6 +316,7 @@ impl Traffic {
         let work = self.workers.entry(call.thread).or_default().finish(served.began, now, queued);
         (served.ended, served.work) = (now, work.filter(|_| was_left_alone));
         served.after = call.socket.map(|(_, gauges)| gauges).unwrap_or_default();
+        served.task_blocks = self.tasks.end(served.method, &served.path);
         let mut traced = match served.work {
             Some(_) => self.traced.claim(call.thread, served.began..=now),
             None => Vec::new(),
@@ -310,6 +330,7 @@ impl Traffic {
     /// The requests in hand go uncounted, and each connection is read anew from its next request.
     fn start_over(&mut self) {
         (self.connections, self.connection_bytes, self.workers, self.open) = Default::default();
+        self.tasks.forget();
     }
 
     fn make_room(&mut self, now: Moment) {
@@ -333,6 +354,7 @@ impl Traffic {
     /// For a process that has ended with requests in hand.
     pub fn abandon(&mut self, now: Moment) {
         self.connection_bytes = 0;
+        self.tasks.forget();
         for open in self.connections.drain().flat_map(|(_, connection)| connection.open) {
             self.routes.add(Served {
                 aborted: true,

@@ -32,6 +32,8 @@ pub struct RouteLog {
     /// Since when heap probes have seen every allocation, if they do now.
     pub probed_since: Option<Moment>,
     pub counts_objects: bool,
+    /// Whether blocks are known by the asyncio task that made them, and not by its thread.
+    pub reads_tasks: bool,
     /// Sampled blocks whose routes have become known.
     pub claimed: Vec<(Address, Moment, RouteId)>,
     folder: Routes,
@@ -49,7 +51,8 @@ struct Totals {
     buckets: BTreeMap<u64, u64>,
     backends: Backends,
     objects: Option<Objects>,
-    was_ever_attributed: bool,
+    /// Of all its requests so far: how many, and how many were attributed.
+    ever: (u64, u64),
 }
 
 struct Kept {
@@ -71,18 +74,19 @@ impl RouteLog {
             return None;
         }
         let route = self.intern(served.method, name);
+        let mut blocks = std::mem::take(&mut served.task_blocks);
         if let Some(work) = &mut served.work {
             work.cost
                 .malloc_bytes
                 .take_if(|_| self.probed_since.is_none_or(|since| since > served.began));
             let is_counted = self.counts_objects && work.cost.malloc_bytes.is_some();
             work.objects = is_counted.then(|| work.objects.take().unwrap_or_default());
-            self.claimed
-                .extend(work.blocks.drain(..).map(|(address, born)| (address, born, route)));
+            blocks.append(&mut work.blocks);
             self.descriptors.extend(
                 work.left_open.iter().map(|(&descriptor, &(at, _))| (descriptor, (route, at))),
             );
         }
+        self.claimed.extend(blocks.into_iter().map(|(address, born)| (address, born, route)));
         self.routes[route.0].add(&served);
         self.kept.push(Kept { route, served, previous });
         if self.kept.len() > 16 * self.heaviest {
@@ -154,9 +158,10 @@ impl RouteLog {
     pub fn take_routes(&mut self, retained: Option<&HashMap<RouteId, f64>>) -> Vec<Route> {
         let descriptors = self.open_descriptors();
         let report = |(index, totals): (usize, &mut Totals)| {
-            let (route, known) = (RouteId(index), totals.was_ever_attributed);
+            let (count, attributed) = totals.ever;
+            let (route, known) = (RouteId(index), Route::is_mostly_attributed(count, attributed));
             let retained_bytes = retained
-                .filter(|_| known)
+                .filter(|_| known || self.reads_tasks)
                 .map(|all| all.get(&route).map_or(0, |it| it.round() as u64));
             let fds_left_open = known.then(|| descriptors.get(&route).copied().unwrap_or(0));
             let has_news = totals.sums.count > 0
@@ -164,7 +169,10 @@ impl RouteLog {
                 || fds_left_open > Some(0)
                 || totals.sums.retained_bytes > Some(0)
                 || totals.sums.fds_left_open > Some(0);
-            has_news.then(|| totals.take(retained_bytes, fds_left_open))
+            has_news.then(|| Route {
+                retained_by_task: self.reads_tasks,
+                ..totals.take(retained_bytes, fds_left_open)
+            })
         };
         self.routes.iter_mut().enumerate().filter_map(report).collect()
     }
@@ -191,6 +199,7 @@ impl Totals {
     fn add(&mut self, served: &Served) {
         let (sums, duration_ns) = (&mut self.sums, nanos(served.ended - served.began));
         sums.count += 1;
+        self.ever.0 += 1;
         sums.errors += u64::from(served.status >= Some(500));
         sums.aborted += u64::from(served.aborted);
         (sums.total_ns, sums.max_ns) =
@@ -206,7 +215,7 @@ impl Totals {
             work.objects
                 .iter()
                 .for_each(|objects| self.objects.get_or_insert_default().absorb(objects));
-            self.was_ever_attributed = true;
+            self.ever.1 += 1;
         }
     }
 

@@ -159,3 +159,27 @@ fn clients_that_never_finish_a_head_are_bounded_and_counted_and_leave_room_for_o
     (1..=2000).for_each(|socket| _ = scene.call(1, Role::Close, socket, 0, b""));
     assert_eq!(scene.traffic.connection_bytes, 0);
 }
+
+#[test]
+fn a_block_goes_to_its_tasks_route_and_without_tasks_a_shared_thread_has_no_figure() {
+    let mut scene = Scene::default();
+    scene.reads(1, 1, &["/cart"]).answers(1, 1);
+    for _ in 0..5 {
+        scene.reads(1, 1, &["/cart"]).reads(1, 2, &["/search"]).answers(1, 1).answers(1, 2);
+    }
+    let retained = |scene: &mut Scene| -> Vec<_> {
+        let routes = scene.traffic.routes.take_routes(Some(&[(RouteId(0), 9.0)].into()));
+        routes.iter().map(|it| (it.retained_bytes, it.fds_left_open)).collect()
+    };
+    assert_eq!(retained(&mut scene), [(None, None); 2]);
+
+    scene.reads(1, 1, &["/cart"]).reads(1, 2, &["/search"]);
+    for (method, address) in [("GET", 1), ("PUT", 2)] {
+        let request = Some(RequestFingerprint::of(method, b"/cart"));
+        scene.traffic.take_block(ThreadId(1), request, Address(address), scene.now);
+    }
+    let born = scene.now;
+    scene.answers(1, 2).answers(1, 1);
+    assert_eq!(scene.traffic.routes.claimed, [(Address(1), born, RouteId(0))]);
+    assert_eq!(retained(&mut scene), [(Some(9), None), (Some(0), None)]);
+}

@@ -28,7 +28,8 @@ impl Point {
             file: memory.file_bytes,
             shmem: memory.shmem_bytes,
             swap: memory.swap_bytes,
-            heap: memory.heap_live_bytes,
+            // Between bursts of probes, it is only what the last one left.
+            heap: memory.heap_live_bytes.filter(|_| memory.tracking.heap_coverage != Some(0.0)),
         })
     }
 }

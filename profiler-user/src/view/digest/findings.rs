@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::ProcessId;
 use crate::event::{ClearReason, Event, Leak, LeakState, Oom};
@@ -65,6 +65,17 @@ impl Findings {
         match leak.state {
             LeakState::Open => (finding.leak, finding.opened) = (leak.clone(), Some(event.time)),
             LeakState::Cleared => finding.cleared = Some((event.time, leak.reason)),
+        }
+    }
+
+    /// The first release took what a process frees as it exits for `released`.
+    pub fn exit(&mut self, id: &ProcessId, time: Timestamp, interval: SignedDuration) {
+        let own =
+            self.leaks.values_mut().filter(|finding| finding.id.pid == id.pid && finding.id == *id);
+        for (cleared, reason) in own.filter_map(|finding| finding.cleared.as_mut()) {
+            if *reason == Some(ClearReason::Released) && time.duration_since(*cleared) <= interval {
+                *reason = Some(ClearReason::Exited);
+            }
         }
     }
 

@@ -43,10 +43,6 @@ impl Inspections {
         }
     }
 
-    pub fn processes(&self) -> usize {
-        self.0.len()
-    }
-
     pub fn census(&self) -> impl Iterator<Item = &Census> {
         self.0.values().flat_map(|inspection| &inspection.census)
     }

@@ -18,10 +18,10 @@ pub use calls::{CallTotal, add_calls, routine_errors};
 pub use curve::{Curve, Point};
 pub use findings::{Finding, Findings};
 pub use inspections::Inspections;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 pub use processes::{History, ProcessId, Processes};
 pub use profiles::{FunctionShare, Measure, Profiles, Samples};
-pub use requests::{Requests, RouteTotal};
+pub use requests::{Requests, RouteKey, RouteTotal};
 pub use sites::{SiteTotal, Sites, Stacks};
 pub use traced::{TracedCalls, TracedRow};
 
@@ -136,7 +136,16 @@ impl Digest {
             Body::Census(Census { process, .. }) | Body::Holder(Holder { process, .. }) => {
                 self.inspections.observe(event, process)
             }
-            Body::Site(_) | Body::Gc(_) | Body::Exit(_) => {}
+            // Only a recording of the first release has no `requests` in its settings.
+            Body::Exit(exit) => {
+                if let Some((_, old)) =
+                    self.settings.as_ref().filter(|(_, it)| it.requests.is_none())
+                {
+                    let interval = SignedDuration::from_nanos(old.interval_ns as i64);
+                    self.findings.exit(&ProcessId::new(event, &exit.process), time, interval);
+                }
+            }
+            Body::Site(_) | Body::Gc(_) => {}
         }
     }
 

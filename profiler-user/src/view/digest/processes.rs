@@ -37,6 +37,10 @@ pub struct History {
     pub curve: Curve,
     /// The last report that had sizes.
     pub latest: Option<(Timestamp, Memory)>,
+    /// The run of that report.
+    latest_run: String,
+    /// The last verdict that was known, with its time, run and growth.
+    judged: Option<(Timestamp, String, Verdict, Option<f64>)>,
     pub peak_rss_bytes: Option<u64>,
     pub cpu_ns: Option<u64>,
     pub gc_count: Option<u64>,
@@ -56,6 +60,8 @@ impl History {
             period: Period::at(time),
             curve: Curve::default(),
             latest: None,
+            latest_run: String::new(),
+            judged: None,
             peak_rss_bytes: None,
             cpu_ns: None,
             gc_count: None,
@@ -84,6 +90,16 @@ impl History {
         self.memory().map_or(Verdict::Unknown, |memory| memory.verdict)
     }
 
+    /// Whether it was ever watched for a whole window.
+    pub fn was_judged(&self) -> bool {
+        self.judged.is_some()
+    }
+
+    /// `None` unless heap probes saw its last interval.
+    pub fn heap_live_bytes(&self) -> Option<u64> {
+        self.curve.ends()?.1.heap
+    }
+
     /// How much the resident size changed from the first report to the last.
     pub fn change_bytes(&self) -> Option<f64> {
         self.curve.ends().map(|(first, last)| last.rss as f64 - first.rss as f64)
@@ -94,7 +110,12 @@ impl History {
         (self.accused, self.verdict() == Verdict::Growing, change.max(0), self.peak_rss_bytes)
     }
 
-    fn observe_memory(&mut self, time: Timestamp, memory: &Memory, max_points: usize) {
+    fn observe_memory(
+        &mut self,
+        &Event { time, ref run, .. }: &Event,
+        memory: &Memory,
+        max_points: usize,
+    ) {
         self.peak_rss_bytes = self.peak_rss_bytes.max(memory.peak_rss_bytes).max(memory.rss_bytes);
         for ns in [memory.cpu_user_ns, memory.cpu_system_ns].into_iter().flatten() {
             add(self.cpu_ns.get_or_insert(0), ns);
@@ -104,8 +125,21 @@ impl History {
         }
         let Some(point) = Point::of(time, memory) else { return };
         self.curve.add(point, max_points);
+        self.sites.note_coverage(time, point.heap.is_some());
+        if memory.verdict != Verdict::Unknown && self.judged.as_ref().is_none_or(|it| it.0 <= time)
+        {
+            self.judged = Some((time, run.clone(), memory.verdict, memory.growth_bytes_per_sec));
+        }
         if self.latest.as_ref().is_none_or(|(latest, _)| *latest <= time) {
             self.latest = Some((time, memory.clone()));
+            self.latest_run.clone_from(run);
+        }
+        // A short run beside the daemon's, such as an inspection, knows less and not better.
+        if let Some(((_, latest), (_, run, verdict, growth))) =
+            self.latest.as_mut().zip(self.judged.as_ref())
+            && *run != self.latest_run
+        {
+            (latest.verdict, latest.growth_bytes_per_sec) = (*verdict, *growth);
         }
     }
 }
@@ -117,6 +151,8 @@ pub struct Processes {
     prune_above: usize,
     /// How many were forgotten. Their syscalls and findings still count.
     pub unlisted: u64,
+    /// How many sites lost their stacks for want of room.
+    pub folded_sites: u64,
 }
 
 impl Processes {
@@ -124,6 +160,9 @@ impl Processes {
         let Some(process) = event.body.process() else { return };
         if self.histories.len() > self.prune_above {
             self.prune();
+        }
+        if self.stacks.are_too_many() {
+            self.fold_small_sites();
         }
         let (time, max_points) = (event.time, self.max_points());
         let history = self.histories.entry(ProcessId::new(event, process));
@@ -133,7 +172,7 @@ impl Processes {
         }
         history.period = history.period.including(time);
         match &event.body {
-            Body::Memory(memory) => history.observe_memory(time, memory, max_points),
+            Body::Memory(memory) => history.observe_memory(event, memory, max_points),
             Body::Site(site) => history.sites.observe(time, site, &mut self.stacks),
             Body::Syscalls(syscalls) => {
                 for call in &syscalls.calls {
@@ -175,6 +214,13 @@ impl Processes {
         let max_points = self.max_points();
         self.histories.values_mut().for_each(|history| history.curve.thin(max_points));
         self.prune_above = self.histories.len() * 5 / 4 + 64;
+    }
+
+    fn fold_small_sites(&mut self) {
+        let kept = Stacks::largest(self.histories.values().flat_map(|history| history.sites.all()));
+        self.folded_sites +=
+            self.histories.values_mut().map(|it| it.sites.fold_others(&kept)).sum::<u64>();
+        self.stacks.sweep();
     }
 
     /// For a leak that opened before the events that were observed.

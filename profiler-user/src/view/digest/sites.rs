@@ -1,11 +1,14 @@
 //! The stacks that hold memory.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use crate::event::{Frame, Site, Source};
+
+/// Past this many, the smaller half are summed with no stack.
+const MAX_STACKS: usize = 8000;
 
 #[derive(Debug, PartialEq)]
 pub struct Stack {
@@ -20,10 +23,28 @@ pub struct Stack {
 #[derive(Clone, Default)]
 pub struct Stacks {
     by_id: HashMap<String, Arc<Stack>>,
+    /// As of the last sweep.
+    in_use: usize,
     sweep_at: usize,
 }
 
 impl Stacks {
+    pub fn sweep(&mut self) {
+        self.by_id.retain(|_, stack| Arc::strong_count(stack) > 1);
+        self.in_use = self.by_id.len();
+        self.sweep_at = self.in_use + 1024;
+    }
+
+    pub fn are_too_many(&self) -> bool {
+        self.in_use > MAX_STACKS
+    }
+
+    /// The ids of those to keep.
+    pub fn largest<'a>(sites: impl Iterator<Item = &'a SiteTotal>) -> HashSet<String> {
+        let largest = SiteTotal::by_stack(sites).into_iter().take(MAX_STACKS / 2);
+        largest.filter_map(|site| Some(site.stack?.id.clone())).collect()
+    }
+
     fn share(&mut self, site: &Site) -> Option<Arc<Stack>> {
         let id = site.site.as_ref()?;
         // Names can improve in the course of a run, when a debug file turns up.
@@ -31,8 +52,7 @@ impl Stacks {
             return Some(stack.clone());
         }
         if self.by_id.len() >= self.sweep_at {
-            self.by_id.retain(|_, stack| Arc::strong_count(stack) > 1);
-            self.sweep_at = self.by_id.len() * 2 + 1024;
+            self.sweep();
         }
         let (location, frames) = (site.location.clone(), site.stack.clone());
         let stack = Arc::new(Stack { id: id.clone(), location, frames, truncated: site.truncated });
@@ -52,6 +72,8 @@ pub struct SiteTotal {
     pub growth_bytes_per_sec: Option<f64>,
     pub estimated: bool,
     pub processes: u64,
+    /// When it was last measured, if its process has since been reported with no heap probes.
+    pub as_of: Option<Timestamp>,
 }
 
 impl SiteTotal {
@@ -70,6 +92,7 @@ impl SiteTotal {
         }
         self.estimated |= other.estimated;
         self.processes += other.processes;
+        self.as_of = self.as_of.max(other.as_of);
     }
 
     /// Sums the sites that have the same key and source. The largest come first.
@@ -108,6 +131,7 @@ impl Sites {
                 growth_bytes_per_sec: site.growth_bytes_per_sec,
                 estimated: site.tracking.estimated == Some(true),
                 processes: 1,
+                as_of: None,
             });
         }
     }
@@ -115,6 +139,31 @@ impl Sites {
     /// An empty heap sends no site events, so the sites reported earlier must be cleared here.
     pub fn heap_is_empty(&mut self, time: Timestamp) {
         self.report_at(time, Source::Malloc);
+    }
+
+    /// Marks the heap's sites as stale once a later report has no heap probes.
+    pub fn note_coverage(&mut self, time: Timestamp, is_probed: bool) {
+        if let Some((measured, report)) = self.0.get_mut(&Source::Malloc).filter(|it| it.0 < time) {
+            report.iter_mut().for_each(|site| site.as_of = (!is_probed).then_some(*measured));
+        }
+    }
+
+    /// Sums the sites that are not `kept` with no stack. Returns how many they were.
+    pub fn fold_others(&mut self, kept: &HashSet<String>) -> u64 {
+        let mut folded = 0;
+        for (_, report) in self.0.values_mut() {
+            for site in report.iter_mut() {
+                folded +=
+                    u64::from(site.stack.take_if(|stack| !kept.contains(&stack.id)).is_some());
+            }
+            *report = SiteTotal::by_stack(&*report);
+            report.iter_mut().for_each(|site| site.processes = 1);
+        }
+        folded
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &SiteTotal> {
+        self.0.values().flat_map(|(_, report)| report)
     }
 
     /// `None` if a later report has been seen.

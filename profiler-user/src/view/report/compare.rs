@@ -1,12 +1,15 @@
 //! What changed between a base recording and another, which may be of another build.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::event::{Frame, Source};
+use crate::event::{Frame, Leak, Process, Source, Verdict};
 use crate::view::digest::{self, Digest, Finding, History, SiteTotal};
 use crate::view::table::{Cell, Columns, Table};
-use crate::view::{overview, units, words};
+use crate::view::{overview, words};
+
+/// In bytes a second. Less is within the error of sampling.
+const LEAST_RATE_CHANGE: f64 = 1024.0;
 
 /// What the two recordings have under one key.
 struct Pair<T> {
@@ -72,27 +75,62 @@ fn leak_pairs<'a>(base: &'a Digest, now: &'a Digest) -> Vec<Pair<&'a Finding>> {
     pairs
 }
 
-/// A recording shorter than its window shows no leak whether or not there is one.
-fn leak_change(pair: &Pair<&Finding>, base: &Digest, now: &Digest) -> &'static str {
-    match (pair.base.is_empty(), pair.now.is_empty()) {
-        (false, false) => "remains",
-        (true, _) if base.judged => "new",
-        (_, true) if now.judged => "gone",
-        _ => "unknown",
+/// Why a recording cannot show that a program is free of a leak, if it cannot.
+fn doubt(digest: &Digest, program: &Process) -> Option<&'static str> {
+    let histories = digest.processes.all().map(|(_, history)| history);
+    // A scope's name differs from one start to the next.
+    let service = |it: &Process| it.unit.clone().filter(|unit| unit.ends_with(".service"));
+    let is_same = |it: &Process| {
+        it.comm == program.comm && service(it).zip(service(program)).is_none_or(|(a, b)| a == b)
+    };
+    let own: Vec<&History> = histories.filter(|it| is_same(&it.process)).collect();
+    if own.is_empty() {
+        Some("not present")
+    } else if own.iter().any(|it| it.verdict() == Verdict::Growing) {
+        // Its verdict may only have needed longer.
+        Some("still growing")
+    } else {
+        (!own.iter().any(|it| it.was_judged())).then_some("not judged")
     }
 }
 
+/// How a leak has changed, or else why that is not known.
+fn leak_change(
+    pair: &Pair<&Finding>,
+    base: &Digest,
+    now: &Digest,
+) -> Result<&'static str, &'static str> {
+    let (lacking, change) = match (pair.base.is_empty(), pair.now.is_empty()) {
+        (false, false) => return Ok("remains"),
+        (true, _) => (base, "new"),
+        (_, true) => (now, "gone"),
+    };
+    let Leak { process, location, .. } = &pair.latest().leak;
+    // Growth that another line is blamed for casts no doubt on this one.
+    let names_a_line =
+        |it: &&Finding| it.leak.process.comm == process.comm && it.leak.location.is_some();
+    let is_explained = location.is_some() && lacking.findings.unresolved().iter().any(names_a_line);
+    doubt(lacking, process).filter(|_| !is_explained).map_or(Ok(change), Err)
+}
+
 pub fn headline(base: &Digest, now: &Digest) -> String {
-    let pairs = leak_pairs(base, now);
-    let count =
-        |wanted| pairs.iter().filter(|pair| leak_change(pair, base, now) == wanted).count() as u64;
-    let against = match (base.judged, now.judged) {
-        (false, _) => "The base is too short to have shown a leak.".into(),
-        (_, false) => format!("The base has {}.", units::counted(pairs.len() as u64, "leak")),
-        _ if pairs.is_empty() => "The base has no leak either.".into(),
+    let changes: Vec<_> =
+        leak_pairs(base, now).iter().map(|pair| leak_change(pair, base, now)).collect();
+    let count = |wanted| changes.iter().filter(|&&change| change == wanted).count();
+    let against = match (base.judged, base.findings.leaks().is_empty()) {
+        (false, true) => "The base is too short to have shown a leak.".into(),
+        (_, true) if changes.is_empty() => "The base has no leak either.".into(),
+        _ if changes.is_empty() => {
+            "What piled up in the base was released, or levelled off.".into()
+        }
         _ => {
-            let (new, gone, kept) = (count("new"), count("gone"), count("remains"));
-            format!("Against the base: {new} new, {gone} gone, {kept} in both.")
+            let [new, gone, kept] = ["new", "gone", "remains"].map(|it| count(Ok(it)));
+            let doubts =
+                ["not judged", "not present", "still growing"].map(|it| (count(Err(it)), it));
+            let doubts = doubts.iter().filter(|(count, _)| *count > 0);
+            let doubts: String =
+                doubts.map(|(count, doubt)| format!(", {count} {doubt}")).collect();
+            format!("Against the base: {new} new, {gone} gone, {kept} in both{doubts}.")
         }
     };
     format!("{} {against}", overview::headline(now))
@@ -101,12 +139,14 @@ pub fn headline(base: &Digest, now: &Digest) -> String {
 pub fn leaks(base: &Digest, now: &Digest, limit: usize) -> Table {
     let rate = |finding: &&Finding| finding.leak.growth_bytes_per_sec;
     Columns::<Pair<&Finding>>::new()
-        .add("change", "change", |p| Cell::text(leak_change(p, base, now)))
+        .add("change", "", |p| Cell::text(leak_change(p, base, now).unwrap_or("unknown")))
+        .add("", "change", |p| Cell::text(leak_change(p, base, now).unwrap_or_else(|doubt| doubt)))
         .add("comm", "process", |p| Cell::text(&p.latest().leak.process.comm))
         .add("kind", "kind", |p| Cell::text(words::kind(p.latest().leak.kind)))
         .add("base_growth_bytes_per_sec", "base growth", |p| growth(&p.base, rate))
         .add("growth_bytes_per_sec", "growth", |p| growth(&p.now, rate))
         .add("location", "location", |p| Cell::maybe(p.latest().leak.location.as_ref(), Cell::text))
+        .add("doubt", "", |p| Cell::maybe(leak_change(p, base, now).err(), Cell::text))
         .table(&leak_pairs(base, now), limit)
 }
 
@@ -132,6 +172,16 @@ pub fn programs<'a>(base: &'a Digest, now: &'a Digest, limit: usize) -> Table {
         .table(&pairs, limit)
 }
 
+fn probed_sources(digest: &Digest) -> BTreeSet<Source> {
+    let histories = || digest.processes.all().map(|(_, history)| history);
+    let mut sources: BTreeSet<_> =
+        histories().flat_map(|it| it.sites.all()).map(|site| site.source).collect();
+    if histories().any(|it| it.heap_live_bytes().is_some()) {
+        sources.extend(Source::ALL);
+    }
+    sources
+}
+
 pub fn sites(base: &Digest, now: &Digest, source: Option<Source>, limit: usize) -> Table {
     let mut pairs = pair(base.processes.sites(source), now.processes.sites(source), |site| {
         let frames = site.stack.as_ref().map_or(&[][..], |stack| &stack.frames);
@@ -139,11 +189,26 @@ pub fn sites(base: &Digest, now: &Digest, source: Option<Source>, limit: usize) 
     });
     let (bytes, rate) = (|s: &SiteTotal| s.live_bytes, |s: &SiteTotal| s.growth_bytes_per_sec);
     let estimated = |side: &[SiteTotal]| side.iter().any(|site| site.estimated);
-    pairs.sort_by_cached_key(|p| Reverse(p.change(bytes).unsigned_abs()));
+    // A site that one side lacks holds nothing there only if that side had probes to see it.
+    let probed = [base, now].map(probed_sources);
+    let held = |p: &Pair<SiteTotal>, side: usize| {
+        let (sites, source) = ([&p.base, &p.now][side], p.latest().source);
+        probed[side]
+            .contains(&source)
+            .then(|| Cell::bytes(digest::sum(sites.iter().map(bytes)), estimated(sites)))
+    };
+    // Sizes differ with how long each side ran and what it loaded at its start. Rates do not.
+    let rate_change = |p: &Pair<SiteTotal>| {
+        let [base, now] = [&p.base, &p.now].map(|side| side.iter().filter_map(rate).sum::<f64>());
+        ((now - base).abs() / LEAST_RATE_CHANGE) as u64
+    };
+    pairs.sort_by_cached_key(|p| Reverse((rate_change(p), p.change(bytes).unsigned_abs())));
     Columns::<Pair<SiteTotal>>::new()
-        .add("change_bytes", "change", |p| Cell::ByteChange(p.change(bytes)))
-        .add("base_live_bytes", "base", |p| Cell::bytes(p.sums(bytes).0, estimated(&p.base)))
-        .add("live_bytes", "now", |p| Cell::bytes(p.sums(bytes).1, estimated(&p.now)))
+        .add("change_bytes", "change", |p| {
+            Cell::maybe(held(p, 0).and(held(p, 1)), |_| Cell::ByteChange(p.change(bytes)))
+        })
+        .add("base_live_bytes", "base", |p| held(p, 0).unwrap_or(Cell::Null))
+        .add("live_bytes", "now", |p| held(p, 1).unwrap_or(Cell::Null))
         .add("base_growth_bytes_per_sec", "base growth", |p| growth(&p.base, rate))
         .add("growth_bytes_per_sec", "growth", |p| growth(&p.now, rate))
         .add("source", "source", |p| Cell::text(words::source(p.latest().source)))

@@ -38,21 +38,19 @@ impl fmt::Display for Inspected<'_> {
     }
 }
 
-fn pid_title(digest: &Digest) -> &'static str {
-    if digest.inspections.processes() > 1 { "pid" } else { "" }
-}
-
 pub fn census(digest: &Digest, limit: usize) -> Table {
     let mut rows: Vec<_> = digest.inspections.census().collect();
     rows.sort_by_key(|it| Reverse((it.bytes_delta.max(0), it.bytes)));
     Columns::<&Census>::new()
-        .add("pid", pid_title(digest), |it| Cell::Id(it.process.pid.into()))
+        .add("pid", "", |it| Cell::Id(it.process.pid.into()))
+        .add("", "process", |it| Cell::text(words::process(&it.process)))
         .add("type_name", "type", |it| Cell::text(&it.type_name))
         .add("impact_percent", "of growth", |it| Cell::maybe(it.impact_percent, Cell::Percent))
         .add("bytes_delta", "growth", |it| Cell::ByteChange(it.bytes_delta))
         .add("count_delta", "new objects", |it| Cell::CountChange(it.count_delta))
         .add("bytes", "size", |it| Cell::Bytes(it.bytes))
         .add("count", "objects", |it| Cell::Count(it.count))
+        .add("comm", "", |it| Cell::text(&it.process.comm))
         .table(&rows, limit)
 }
 
@@ -93,7 +91,8 @@ pub fn holders(digest: &Digest, limit: usize) -> Table {
         .flat_map(|it| shares(it).into_iter().map(move |share| (it, share)))
         .collect();
     Columns::<(&Holder, Share)>::new()
-        .add("pid", pid_title(digest), |(it, _)| Cell::Id(it.process.pid.into()))
+        .add("pid", "", |(it, _)| Cell::Id(it.process.pid.into()))
+        .add("", "process", |(it, _)| Cell::text(words::process(&it.process)))
         .add("site", "", |(it, _)| Cell::maybe(it.site.as_ref(), Cell::text))
         .add("location", "", |(it, _)| Cell::maybe(it.location.as_ref(), Cell::text))
         .add("type_name", "", |(it, _)| Cell::maybe(it.type_name.as_ref(), Cell::text))
@@ -110,6 +109,7 @@ pub fn holders(digest: &Digest, limit: usize) -> Table {
         .add("holder_location", "", |(_, (held, _))| {
             Cell::maybe(held.and_then(|it| it.location.as_ref()), Cell::text)
         })
+        .add("comm", "", |(it, _)| Cell::text(&it.process.comm))
         .table(&rows, limit)
 }
 
@@ -118,13 +118,11 @@ pub fn write_holders(out: &mut impl fmt::Write, digest: &Digest, limit: usize) -
         if index == 0 {
             writeln!(out, "\n{HOLDERS_TITLE}")?;
         }
-        let whose = (digest.inspections.processes() > 1)
-            .then(|| format!("{}: ", words::process(&holder.process)));
         let verb = if holder.site.is_some() { "retains" } else { "objects take" };
         writeln!(
             out,
-            "  {}{} {verb} {}",
-            whose.unwrap_or_default(),
+            "  {}: {} {verb} {}",
+            words::process(&holder.process),
             escaped(held_thing(holder)),
             units::bytes(holder.live_bytes)
         )?;

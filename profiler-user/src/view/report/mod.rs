@@ -180,7 +180,27 @@ impl Report<'_> {
     fn caveats(&self) -> Vec<String> {
         let base = self.base.into_iter().flat_map(overview::caveats);
         let base = base.map(|caveat| format!("In the base: {caveat}"));
-        overview::caveats(self.digest).into_iter().chain(base).collect()
+        let empty = self.why_no_requests().map(String::from);
+        empty.into_iter().chain(overview::caveats(self.digest)).chain(base).collect()
+    }
+
+    /// For a report that should have requests, and has none.
+    pub fn why_no_requests(&self) -> Option<&'static str> {
+        let is_on = self.digest.settings.as_ref().and_then(|(_, settings)| settings.requests);
+        let is_asked_for = matches!(self.view, View::Routes | View::Requests);
+        match is_on {
+            _ if !self.digest.requests.routes.is_empty() => None,
+            Some(true) if self.shows(View::Routes) || is_asked_for => Some(
+                "no request ended: only plain HTTP/1.x can be read, and --route leaves out the rest",
+            ),
+            Some(false) if is_asked_for => {
+                Some("there are no routes, since it was recorded without --requests")
+            }
+            None if is_asked_for => Some(
+                "there are no routes: it was recorded without --requests, or no plain HTTP/1.x request ended",
+            ),
+            _ => None,
+        }
     }
 
     /// The view's tables, each with at most `--top` rows, or else `default_rows`.

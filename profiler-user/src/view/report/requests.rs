@@ -3,14 +3,25 @@
 use std::cmp::Reverse;
 
 use crate::event::{Backend, Cost, Request};
-use crate::view::digest::{Digest, RouteTotal};
+use crate::view::digest::{Digest, RouteKey, RouteTotal};
 use crate::view::table::{Cell, Columns, Table};
-use crate::view::tables::host_title;
+use crate::view::tables::{host_title, share};
 use crate::view::words::escaped;
 use crate::view::{calls, units};
 
 fn cpu_ns(cost: &Cost) -> Option<u64> {
     Some(cost.cpu_user_ns?.saturating_add(cost.cpu_system_ns?))
+}
+
+fn service(key: &RouteKey) -> Cell {
+    let container = key.container.as_ref().map(|id| id.chars().take(12).collect());
+    let place = container.or_else(|| key.unit.clone()).map(|place: String| format!(" ({place})"));
+    Cell::text(key.comm.clone() + &place.unwrap_or_default())
+}
+
+/// The share of its requests that its costs and backends are from, unless that is all.
+fn attributed(total: &RouteTotal) -> Cell {
+    if total.attributed < total.count { share(total.attributed, total.count) } else { Cell::Null }
 }
 
 /// Those that hold most come first, and then those that take most time.
@@ -20,13 +31,15 @@ pub fn routes(digest: &Digest, limit: usize) -> Table {
         Reverse((it.retained_bytes().map(|bytes| bytes >> 20), it.total_ns))
     });
     let each = |total: &RouteTotal, sum: Option<u64>| sum?.checked_div(total.attributed);
-    Columns::<(&(String, String), &RouteTotal)>::new()
-        .add("method", "method", |((method, _), _)| Cell::text(method))
-        .add("route", "route", |((_, route), _)| Cell::text(route))
+    Columns::<(&RouteKey, &RouteTotal)>::new()
+        .add("", "service", |(key, _)| service(key))
+        .add("method", "method", |(key, _)| Cell::text(&key.method))
+        .add("route", "route", |(key, _)| Cell::text(&key.route))
         .add("count", "requests", |(_, it)| Cell::Count(it.count))
         .add("errors", "5xx", |(_, it)| Cell::Count(it.errors))
         .add("aborted", "", |(_, it)| Cell::Count(it.aborted))
         .add("attributed", "", |(_, it)| Cell::Count(it.attributed))
+        .add("", "attributed", |(_, it)| attributed(it))
         .add("total_ns", "", |(_, it)| Cell::Nanos(it.total_ns))
         .add("p50_ns", "p50", |(_, it)| Cell::maybe(it.percentile(0.5), Cell::Nanos))
         .add("p99_ns", "p99", |(_, it)| Cell::maybe(it.percentile(0.99), Cell::Nanos))
@@ -40,25 +53,31 @@ pub fn routes(digest: &Digest, limit: usize) -> Table {
         })
         .add("rss_delta_bytes", "", |(_, it)| Cell::ByteChange(it.rss_delta_bytes))
         .add("fds_left_open", "left open", |(_, it)| Cell::maybe(it.fds_left_open(), Cell::Count))
+        .add("comm", "", |(key, _)| Cell::text(&key.comm))
+        .add("unit", "", |(key, _)| Cell::maybe(key.unit.as_ref(), Cell::text))
+        .add("container", "", |(key, _)| Cell::maybe(key.container.as_ref(), Cell::text))
         .table(&rows, limit)
 }
 
 pub fn backends(digest: &Digest, limit: usize) -> Table {
-    type Row<'a> = (&'a (String, String), &'a (String, String), &'a Backend);
+    type Row<'a> = ((&'a RouteKey, &'a RouteTotal), &'a (String, String), &'a Backend);
     let routes = digest.requests.routes.iter();
     let mut rows: Vec<Row> = routes
-        .flat_map(|(route, it)| it.backends.iter().map(move |(key, sums)| (route, key, sums)))
+        .flat_map(|(route, it)| it.backends.iter().map(move |(key, sums)| ((route, it), key, sums)))
         .collect();
     rows.sort_by_key(|(.., sums)| Reverse(sums.total_ns));
     Columns::<Row>::new()
-        .add("method", "method", |((method, _), ..)| Cell::text(method))
-        .add("route", "route", |((_, route), ..)| Cell::text(route))
+        .add("", "service", |((key, _), ..)| service(key))
+        .add("method", "method", |((key, _), ..)| Cell::text(&key.method))
+        .add("route", "route", |((key, _), ..)| Cell::text(&key.route))
+        .add("", "attributed", |((_, total), ..)| attributed(total))
         .add("count", "calls", |(.., it)| Cell::Count(it.count))
         .add("total_ns", "time", |(.., it)| Cell::Nanos(it.total_ns))
         .add("hits", "hits", |(.., it)| Cell::maybe(it.hits, Cell::Count))
         .add("misses", "misses", |(.., it)| Cell::maybe(it.misses, Cell::Count))
         .add("kind", "kind", |(_, (kind, _), _)| Cell::text(kind))
         .add("statement", "statement", |(_, (_, statement), _)| Cell::text(statement))
+        .add("comm", "", |((key, _), ..)| Cell::text(&key.comm))
         .table(&rows, limit)
 }
 
@@ -68,6 +87,7 @@ pub fn requests(digest: &Digest, limit: usize) -> Table {
         .add("ended", "ended", |(_, it)| Cell::Time(it.ended))
         .add("host", host_title(digest), |(host, _)| Cell::text(host))
         .add("pid", "pid", |(_, it)| Cell::Id(it.process.pid.into()))
+        .add("", "process", |(_, it)| Cell::text(&it.process.comm))
         .add("method", "", |(_, it)| Cell::text(&it.method))
         .add("route", "", |(_, it)| Cell::text(&it.route))
         .add("", "request", |(_, it)| Cell::text(format!("{} {}", it.method, it.route)))
@@ -126,7 +146,10 @@ fn details(request: &Request) -> Vec<String> {
         )
     }));
     lines.extend(request.slowest_calls.iter().flatten().map(calls::of_request));
-    let calls = |count, ns, what: &str| format!("{} × {what} in {}", units::count(count), time(ns));
+    let calls = |count, ns, what: &str| match ns {
+        0 => format!("{} × {what}, not timed", units::count(count)),
+        _ => format!("{} × {what} in {}", units::count(count), time(ns)),
+    };
     lines.extend(
         request
             .backends

@@ -19,6 +19,8 @@ use crate::view::words::{self, escaped};
 use crate::view::{overview, text};
 
 const SYSCALLS_WIDTH: u16 = 38;
+/// So that a few pages do not look like a leak.
+const LEAST_CHART_SPAN_BYTES: f64 = 1024.0 * 1024.0;
 
 pub fn draw(frame: &mut Frame, area: Rect, board: &Board, opened: &mut Opened, theme: Theme) {
     let Some(history) = board.digest.processes.get(&opened.id) else {
@@ -101,8 +103,13 @@ fn curve(frame: &mut Frame, area: Rect, history: &History, theme: Theme) {
         };
         points.iter().filter_map(xy).collect()
     };
-    let (resident, heap) = (series(|point| Some(point.rss)), series(|point| point.heap));
-    let high = resident.iter().chain(&heap).map(|(_, bytes)| *bytes).fold(1.0, f64::max);
+    let (resident, mut heap) = (series(|point| Some(point.rss)), series(|point| point.heap));
+    // From zero, a leak in a large process would look flat. The heap is drawn by its rise.
+    let least = |series: &[(f64, f64)]| series.iter().map(|it| it.1).fold(f64::MAX, f64::min);
+    let (low, heap_low) = (least(&resident), least(&heap));
+    heap.iter_mut().for_each(|(_, bytes)| *bytes += low - heap_low);
+    let highest = resident.iter().chain(&heap).map(|(_, bytes)| *bytes).fold(low, f64::max);
+    let high = highest.max(low + LEAST_CHART_SPAN_BYTES.max(low / 100.0));
     let line = |data, style| {
         Dataset::default()
             .marker(Marker::Braille)
@@ -113,21 +120,22 @@ fn curve(frame: &mut Frame, area: Rect, history: &History, theme: Theme) {
 
     let mut legend =
         vec![Span::styled(format!("resident {} ", units::bytes(last.rss)), theme.accent())];
-    if let Some(live) = memory.heap_live_bytes {
+    if let Some(live) = history.heap_live_bytes() {
         let live = text::estimate(live, memory.tracking.estimated);
-        legend.push(Span::styled(format!(" live heap {live} "), theme.warning()));
+        legend
+            .push(Span::styled(format!(" live heap {live}, drawn by its rise "), theme.warning()));
     }
     let seconds = units::seconds_between(first.time, last.time).max(1e-3);
-    let axis = |high: f64, labels: [String; 2]| {
-        Axis::default().bounds([0.0, high]).labels(labels).style(Theme::SOFT)
+    let axis = |bounds: [f64; 2], labels: [String; 2]| {
+        Axis::default().bounds(bounds).labels(labels).style(Theme::SOFT)
     };
     let chart = Chart::new(vec![line(&heap, theme.warning()), line(&resident, theme.accent())])
         .block(Block::new().title(Line::from(legend)))
         .x_axis(
-            axis(seconds, [first.time, last.time].map(units::clock))
+            axis([0.0, seconds], [first.time, last.time].map(units::clock))
                 .labels_alignment(Alignment::Right),
         )
-        .y_axis(axis(high, [0.0, high].map(units::short_bytes)));
+        .y_axis(axis([low, high], [low, high].map(units::short_bytes)));
     frame.render_widget(chart, area);
 }
 
@@ -155,7 +163,10 @@ fn site_table(sites: &[SiteTotal]) -> Table<'static> {
     }
     let row = |site: &SiteTotal| {
         [
-            escaped(site.location()).into(),
+            match site.as_of {
+                Some(time) => format!("{}, as of {}", escaped(site.location()), units::clock(time)),
+                None => escaped(site.location()).into(),
+            },
             words::source(site.source).into(),
             text::estimate(site.live_bytes, Some(site.estimated)),
             units::count(site.live_count),

@@ -1,5 +1,7 @@
 //! The table of processes or cgroups.
 
+use std::collections::BTreeMap;
+
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Rect};
 use ratatui::style::Style;
@@ -136,7 +138,15 @@ fn cell(row: &Row, column: Column, width: u16, board: &Board, theme: Theme) -> L
         Column::Of(field) => field,
         Column::Site => return Line::raw(format!(" {}", escaped(fastest_site(row).unwrap_or("")))),
         Column::Requests => {
-            let count = digest::sum(row.members.iter().map(|(id, _)| board.activity(id).requests));
+            // A proxy and its server in one cgroup both have each request.
+            let mut by_program = BTreeMap::new();
+            for (id, history) in &row.members {
+                digest::add(
+                    by_program.entry(&history.process.comm).or_default(),
+                    board.activity(id).requests,
+                );
+            }
+            let count = by_program.into_values().max().unwrap_or(0);
             return Line::raw(if count < 1000 {
                 count.to_string()
             } else {

@@ -142,3 +142,17 @@ fn every_screen_draws_at_any_size_with_no_colour_and_no_escape() {
         }
     }
 }
+
+#[test]
+fn a_small_rise_in_a_large_process_fills_the_chart() {
+    let sample = |script: Script, second: i64| {
+        script.at(second, Body::Memory(samples::memory(7, (500 + second as u64) << 20)))
+    };
+    let lines = Session::new(&(0..20).fold(Script::default(), sample).events).press("\n").lines();
+    let is_drawn = |line: &&String| line.contains(|c| ('\u{2801}'..='\u{28ff}').contains(&c));
+    assert!(
+        lines.iter().any(|line| line.starts_with("500M"))
+            && lines.iter().filter(is_drawn).count() > 4,
+        "{lines:#?}"
+    );
+}

@@ -72,3 +72,31 @@ fn starman() {
 fn apache_with_mod_perl() {
     assert_routes_are_blamed(super::apache(), "shop.pl");
 }
+
+fn assert_tasks_are_told_apart(python: Interpreter) {
+    let (events, asked) = tasks::run(&python.program, &format!("{JUDGE} --heap on"), 200.0);
+    let leak = &events.opened()[0];
+    assert!(
+        leak["route"] == tasks::LEAKING_ROUTE && leak.text("location").contains("tasks.py"),
+        "{leak}"
+    );
+    let routes = events.of("route");
+    assert!(routes.total("attributed") < routes.total("count") / 2, "the requests did not overlap");
+    let held = |name| route(&events, name).last().unwrap().float("retained_bytes");
+    let truth = asked as f64 * tasks::BYTES_PER_LEAK;
+    assert_within(20.0, "what it retains", held(tasks::LEAKING_ROUTE), truth);
+    assert!(held("/search/:id") < truth / 10.0);
+}
+
+#[test]
+fn uvicorn() {
+    assert_tasks_are_told_apart(Language::Python.debian());
+}
+
+#[test]
+#[ignore = "needs conda-forge's interpreters"]
+fn uvicorn_in_later_versions() {
+    for version in ["3.12", "3.13", "3.14", "3.15"] {
+        assert_tasks_are_told_apart(Language::Python.version(version));
+    }
+}

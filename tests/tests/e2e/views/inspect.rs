@@ -2,6 +2,7 @@
 
 use memtide_tests::*;
 
+use super::browser::Browser;
 use super::terminal::Terminal;
 use super::{page, report, report_json};
 use crate::inspect::scripts::retaining_script;

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use memtide_tests::*;
 
+use super::browser::Browser;
 use super::terminal::Terminal;
 use super::{HOSTILE_NAME, HOSTILE_NAME_SHOWN, fixture, page, record, report, report_json};
 

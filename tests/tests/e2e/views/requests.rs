@@ -2,6 +2,7 @@
 
 use memtide_tests::*;
 
+use super::browser::{Browser, Chromium};
 use super::terminal::Terminal;
 use super::{page, report, report_json};
 
@@ -37,8 +38,7 @@ fn routes_and_requests_show_in_reports_in_top_and_in_the_page() {
     assert!(screen.lines().any(|line| line.contains(" 3 GET /users/:id")), "{screen}");
 
     let (mut browser, _folder) = page::open(&file, "report.html");
-    let rows =
-        |browser: &mut super::browser::Browser| browser.texts("section:last-of-type tbody tr");
+    let rows = |browser: &mut Chromium| browser.texts("section:last-of-type tbody tr");
     assert!(rows(&mut browser)[0].contains("GET /work"));
     browser.click("section:last-of-type th button", "time");
     browser.click("section:last-of-type th button", "time");

@@ -202,6 +202,11 @@ impl Interpreter for Python {
                 frame_is_entry: layout.frame_is_entry.unwrap_or(NO_FIELD),
                 frame_owner: layout.frame_owner,
                 least_entry_owner: layout.least_entry_owner.unwrap_or(NO_FIELD),
+                frame_locals: match self.table {
+                    Table::Locations => (layout.frame_owner + 1).next_multiple_of(8),
+                    _ => NO_FIELD,
+                },
+                ascii_data: layout.ascii_data,
                 unused: 0,
             },
             ..ScriptPlan::ZERO

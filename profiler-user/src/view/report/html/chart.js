@@ -123,23 +123,38 @@ function plot(chart, { width, height }, pointAt) {
   }
 
   const cursor = drawing("line", { class: "cursor", y1: top, y2: bottom });
-  svg.addEventListener("pointermove", (event) => {
-    const share = (event.clientX - svg.getBoundingClientRect().left - left) / (right - left);
-    const index = nearest(times, from + share * (to - from));
-    cursor.setAttribute("transform", `translate(${x(times[index])})`);
+  let chosen = times.length - 1;
+  const choose = (/** @type {number} */ index) => {
+    chosen = Math.max(0, Math.min(index, times.length - 1));
+    cursor.setAttribute("transform", `translate(${x(times[chosen])})`);
     svg.append(cursor);
-    pointAt(index);
-  });
-  svg.addEventListener("pointerleave", () => {
+    pointAt(chosen);
+  };
+  svg.onpointerdown = svg.onpointermove = (event) => {
+    const share = (event.clientX - svg.getBoundingClientRect().left - left) / (right - left);
+    choose(nearest(times, from + share * (to - from)));
+  };
+  // A finger leaves as it lifts, and its values must stay to be read.
+  svg.onpointerleave = ({ pointerType }) => {
+    if (pointerType !== "mouse") return;
+    choose(times.length - 1);
     cursor.remove();
-    pointAt(times.length - 1);
-  });
-  return svg;
+  };
+  /** @param {KeyboardEvent} event */
+  const press = (event) => {
+    const page = Math.ceil(times.length / 10);
+    /** @type {Record<string, number>} */
+    const steps = { ArrowLeft: -1, ArrowRight: 1, PageUp: -page, PageDown: page, Home: -Infinity, End: Infinity };
+    if (!(event.key in steps)) return;
+    event.preventDefault();
+    choose(chosen + steps[event.key]);
+  };
+  return { svg, press };
 }
 
 /** @param {Chart} chart */
 function chartCard(chart) {
-  const legend = element("div", { class: "legend" });
+  const legend = element("div", { class: "legend", "aria-live": "polite" });
   const pointAt = (/** @type {number} */ index) => {
     const keys = [...chart.series].reverse().map(({ name, values }) => {
       const bytes = values[index];
@@ -149,9 +164,14 @@ function chartCard(chart) {
   };
   pointAt(chart.times.length - 1);
 
-  const frame = element("div", { class: "plot" });
-  new ResizeObserver(([{ contentRect }]) => frame.replaceChildren(plot(chart, contentRect, pointAt)))
-    .observe(frame);
+  const frame = element("div", {
+    class: "plot", tabindex: 0, role: "group", "aria-label": `${chart.title}: the arrow keys move through time`,
+  });
+  new ResizeObserver(([{ contentRect }]) => {
+    const { svg, press } = plot(chart, contentRect, pointAt);
+    frame.replaceChildren(svg);
+    frame.onkeydown = press;
+  }).observe(frame);
   const title = element("div", { class: "bar" },
     element("h3", {}, chart.title), element("span", { class: "soft" }, chart.note));
   return element("div", { class: "card" }, title, frame, legend);

@@ -37,6 +37,20 @@ function hueOf(name) {
   return 170 + [...name].reduce((hash, letter) => (hash * 31 + letter.charCodeAt(0)) % 61, 0);
 }
 
+/**
+ * A stack counts once, however many of its frames match.
+ * @param {Flame} flame
+ * @param {string} wanted in lower case
+ * @param {number} total
+ */
+function describeMatches({ stacks }, wanted, total) {
+  const matches = (/** @type {string} */ name) => name.toLowerCase().includes(wanted);
+  const names = new Set(stacks.flatMap(([path]) => path.filter(matches)));
+  const weight = stacks.reduce((sum, [path, own]) => sum + (path.some(matches) ? own : 0), 0);
+  if (names.size === 0) return "No match";
+  return `${names.size} ${names.size === 1 ? "match" : "matches"}, ${((100 * weight) / total).toFixed(1)}% of all`;
+}
+
 /** @param {Flame} flame */
 function flameCard(flame) {
   const HINT = "Callers are above. Click a frame to zoom in, and the top row to zoom out.";
@@ -44,6 +58,7 @@ function flameCard(flame) {
   const canvas = element("div", { class: "flame" });
   const status = element("span", { class: "status soft" }, HINT);
   const search = element("input", { type: "search", placeholder: "Find a function", "aria-label": "Find a function" });
+  const matches = element("span", { class: "matches soft", "aria-live": "polite" });
   let zoomed = root;
 
   /**
@@ -96,8 +111,13 @@ function flameCard(flame) {
     return frame;
   }
 
-  search.oninput = draw;
-  canvas.onpointerleave = () => (status.textContent = HINT);
+  search.oninput = () => {
+    matches.textContent = search.value && describeMatches(flame, search.value.toLowerCase(), root.bytes);
+    draw();
+  };
+  canvas.onpointerleave = ({ pointerType }) => {
+    if (pointerType === "mouse") status.textContent = HINT;
+  };
   draw();
-  return element("div", { class: "card" }, element("div", { class: "bar" }, status, search), canvas);
+  return element("div", { class: "card" }, element("div", { class: "bar" }, status, matches, search), canvas);
 }

@@ -41,6 +41,7 @@ struct Page {
     findings: Vec<Paragraph>,
     caveats: Vec<String>,
     charts: Vec<Chart>,
+    charts_note: Option<String>,
     flame: Flame,
     tables: Vec<Grid>,
 }
@@ -83,7 +84,15 @@ pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
         findings.truncate(MAX_FINDINGS);
     }
     let processes = digest.processes.ranked().into_iter().filter(|_| report.shows(View::Memory));
-    let charts = processes.filter_map(|(id, history)| Chart::of(digest, id, history));
+    let drawable: Vec<_> =
+        processes.filter(|(_, history)| history.curve.points().len() > 1).collect();
+    let charts = drawable.iter().filter_map(|(id, history)| Chart::of(digest, id, history));
+    let charts_note = (drawable.len() > MAX_CHARTS).then(|| {
+        format!(
+            "The {MAX_CHARTS} most telling of {} curves. --pid or --comm chooses others.",
+            drawable.len()
+        )
+    });
     // Leave out the tables of findings where they would only repeat the cards.
     let told = digest.findings.leaks().len() + digest.findings.ooms.len() <= findings.len();
     let repeats = |key| told && report.base.is_none() && matches!(key, "leaks" | "ooms");
@@ -94,6 +103,7 @@ pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
         findings,
         caveats,
         charts: charts.take(MAX_CHARTS).collect(),
+        charts_note,
         flame: Flame::of(report),
         tables: sections.filter(|section| !section.table.rows.is_empty()).map(Grid::of).collect(),
     };

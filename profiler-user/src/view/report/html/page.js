@@ -4,7 +4,7 @@
  * @typedef {{label: string, severe: boolean, title: string, sentences: string[],
  *   evidence: string[]}} Finding
  * @typedef {{headline: string, scope: string[], findings: Finding[], caveats: string[],
- *   charts: Chart[], flame: Flame, tables: Grid[]}} Page
+ *   charts: Chart[], charts_note: string | null, flame: Flame, tables: Grid[]}} Page
  */
 
 /** @param {Finding} finding */
@@ -31,9 +31,9 @@ function themeButton() {
 }
 
 /** @param {Page} page */
-function showPage({ headline, scope, findings, caveats, charts, flame, tables }) {
-  const section = (/** @type {string} */ title, /** @type {Node} */ content) =>
-    document.body.append(element("section", {}, element("h2", {}, title), content));
+function showPage({ headline, scope, findings, caveats, charts, charts_note, flame, tables }) {
+  const section = (/** @type {string} */ title, /** @type {(Node | string)[]} */ ...content) =>
+    document.body.append(element("section", {}, element("h2", {}, title), ...content));
   document.title = `memtide: ${headline}`;
   document.body.append(
     element("div", { class: "bar soft" }, "memtide report", themeButton()),
@@ -44,7 +44,8 @@ function showPage({ headline, scope, findings, caveats, charts, flame, tables })
     section("Notices", element("div", { class: "card" }, ...caveats.map((text) => element("p", {}, text))));
   }
   if (charts.length > 0) {
-    section("Memory over time", element("div", { class: "charts" }, ...charts.map(chartCard)));
+    section("Memory over time", charts_note ? element("p", { class: "soft" }, charts_note) : "",
+      element("div", { class: "charts" }, ...charts.map(chartCard)));
   }
   if (flame.stacks.length > 0) section(`${flame.title}, by stack`, flameCard(flame));
   tables.forEach((grid) => section(grid.title, tableCard(grid)));

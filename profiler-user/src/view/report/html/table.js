@@ -30,7 +30,8 @@ function tableRow({ columns }, { cells, details }) {
     const content = ["location", "request"].includes(title) && details.length > 0
       ? element("details", {}, element("summary", {}, shown), element("pre", {}, details.join("\n")))
       : shown;
-    return element("td", { class: Array.isArray(value) ? "words trend" : words ? "words" : "" }, content);
+    const kind = Array.isArray(value) ? "words trend" : words ? "words" : "";
+    return element("td", { class: kind, "data-title": title }, content);
   }));
 }
 

@@ -9,12 +9,14 @@ use std::process::{Child, Command, Stdio};
 use memtide_tests::*;
 use serde_json::json;
 
+use super::Browser;
+
 /// Chromium reads commands on descriptor 3 and answers on 4. A new network namespace has no route.
 const LAUNCH: &str = r#"exec unshare --net "$@" 3<&0 4>&0 </dev/null"#;
 const FLAGS: &str = "--headless --remote-debugging-pipe --disable-gpu --disable-quic --no-first-run \
     --disable-background-networking --disable-component-update --disable-sync --window-size=1200,900";
 
-pub struct Browser {
+pub struct Chromium {
     child: Child,
     pipe: BufReader<UnixStream>,
     session: Value,
@@ -23,7 +25,7 @@ pub struct Browser {
     _profile: TempDir,
 }
 
-impl Browser {
+impl Chromium {
     pub fn open(page: &Path) -> Self {
         // Root may make the namespace, and Chromium refuses to start as root in its sandbox.
         require::root();
@@ -55,7 +57,7 @@ impl Browser {
     }
 
     #[track_caller]
-    pub fn call(&mut self, method: &str, params: Value) -> Value {
+    fn call(&mut self, method: &str, params: Value) -> Value {
         self.calls += 1;
         let mut request = json!({"id": self.calls, "method": method, "params": params});
         if !self.session.is_null() {
@@ -75,41 +77,6 @@ impl Browser {
         }
     }
 
-    #[track_caller]
-    pub fn evaluate(&mut self, expression: &str) -> Value {
-        let answer =
-            self.call("Runtime.evaluate", json!({"expression": expression, "returnByValue": true}));
-        assert!(answer["exceptionDetails"].is_null(), "{expression}: {answer}");
-        answer["result"]["value"].clone()
-    }
-
-    #[track_caller]
-    pub fn wait_until(&mut self, condition: &str) {
-        wait_until(condition, || self.evaluate(condition) == true);
-    }
-
-    /// The text of each element that a selector finds.
-    pub fn texts(&mut self, selector: &str) -> Vec<String> {
-        let texts = format!("[...document.querySelectorAll({selector:?})].map(e => e.textContent)");
-        serde_json::from_value(self.evaluate(&texts)).unwrap()
-    }
-
-    /// Moves the mouse to the first element with this text in it, and clicks.
-    #[track_caller]
-    pub fn click(&mut self, selector: &str, text: &str) {
-        let middle = self.evaluate(&format!(
-            "(found => {{
-                found.scrollIntoView({{block: 'center'}});
-                const box = found.getBoundingClientRect();
-                return [box.x + box.width / 2, box.y + box.height / 2];
-            }})([...document.querySelectorAll({selector:?})].find(e => e.textContent.includes({text:?})))"
-        ));
-        for step in ["mouseMoved", "mousePressed", "mouseReleased"] {
-            let event = json!({"type": step, "x": middle[0], "y": middle[1], "button": "left", "clickCount": 1});
-            self.call("Input.dispatchMouseEvent", event);
-        }
-    }
-
     /// Every exception, line on the console, and request beyond the page itself.
     pub fn complaints(&mut self) -> Vec<Value> {
         self.evaluate("0");
@@ -125,7 +92,57 @@ impl Browser {
     }
 }
 
-impl Drop for Browser {
+impl Browser for Chromium {
+    #[track_caller]
+    fn evaluate(&mut self, expression: &str) -> Value {
+        let answer =
+            self.call("Runtime.evaluate", json!({"expression": expression, "returnByValue": true}));
+        assert!(answer["exceptionDetails"].is_null(), "{expression}: {answer}");
+        answer["result"]["value"].clone()
+    }
+
+    fn click_at(&mut self, [x, y]: [i64; 2]) {
+        for step in ["mouseMoved", "mousePressed", "mouseReleased"] {
+            let event = json!({"type": step, "x": x, "y": y, "button": "left", "clickCount": 1});
+            self.call("Input.dispatchMouseEvent", event);
+        }
+    }
+
+    fn tap_at(&mut self, [x, y]: [i64; 2]) {
+        self.call("Emulation.setTouchEmulationEnabled", json!({"enabled": true}));
+        for (step, points) in [("touchStart", json!([{"x": x, "y": y}])), ("touchEnd", json!([]))] {
+            self.call("Input.dispatchTouchEvent", json!({"type": step, "touchPoints": points}));
+        }
+    }
+
+    fn press(&mut self, key: &str) {
+        let (code, text) = match key {
+            "Tab" => (9, ""),
+            "Enter" => (13, "\r"),
+            "Home" => (36, ""),
+            "ArrowRight" => (39, ""),
+            letter => (0, letter),
+        };
+        for step in ["keyDown", "keyUp"] {
+            let event =
+                json!({"type": step, "key": key, "text": text, "windowsVirtualKeyCode": code});
+            self.call("Input.dispatchKeyEvent", event);
+        }
+    }
+
+    fn set_width(&mut self, pixels: u32) {
+        let metrics =
+            json!({"width": pixels, "height": 800, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", metrics);
+    }
+
+    fn prefer_dark(&mut self) {
+        let dark = json!({"features": [{"name": "prefers-color-scheme", "value": "dark"}]});
+        self.call("Emulation.setEmulatedMedia", dark);
+    }
+}
+
+impl Drop for Chromium {
     fn drop(&mut self) {
         let group = rustix::process::Pid::from_child(&self.child);
         let _ = rustix::process::kill_process_group(group, Signal::KILL);

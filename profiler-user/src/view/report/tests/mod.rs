@@ -1,7 +1,9 @@
+mod honesty;
+
 use serde_json::{Value, json};
 
 use super::*;
-use crate::event::{Body, ClearReason, Event, Frame, Site};
+use crate::event::{Body, ClearReason, Event, Frame, Memory, Site, Verdict};
 use crate::view::samples::{self, Script};
 
 fn digest(events: &[Event]) -> Digest {
@@ -20,6 +22,10 @@ fn written(digest: &Digest, base: Option<&Digest>, view: View, format: Format) -
 
 fn document(digest: &Digest, base: Option<&Digest>) -> Value {
     serde_json::from_str(&written(digest, base, View::Summary, Format::Json)).unwrap()
+}
+
+fn steady(pid: u32) -> Memory {
+    Memory { verdict: Verdict::Stable, ..samples::memory(pid, 1 << 20) }
 }
 
 /// Ten seconds of two workers that leak in `add`.
@@ -89,7 +95,7 @@ fn sites_match_across_a_rebuild_that_moves_lines_and_clones_functions() {
         ..samples::site(70, "add", 1 << 16)
     };
     let after = Script::default()
-        .at(0, Body::Memory(samples::memory(70, 1 << 20)))
+        .at(0, Body::Memory(steady(70)))
         .at(5, Body::Site(rebuilt))
         .at(5, Body::Syscalls(samples::syscalls(70, "read", 400, 0)));
     let report = document(&digest(&after.events), Some(&digest(&workers().events)));
@@ -122,7 +128,9 @@ fn hostile_text_stays_text_in_every_format_and_view() {
             match format {
                 Format::Html | Format::Svg => assert!(!text.contains("<img"), "{format:?}"),
                 Format::Folded => {
-                    assert_eq!((text.lines().count(), text.matches(';').count()), (1, 2))
+                    // A traced call is one frame more.
+                    let separators = 2 + usize::from(view == View::Calls);
+                    assert_eq!((text.lines().count(), text.matches(';').count()), (1, separators))
                 }
                 Format::Csv => {
                     let mut cells =
