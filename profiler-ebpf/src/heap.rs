@@ -305,6 +305,7 @@ impl Hit {
         let succeeded = address != 0;
         if succeeded && self.thread.heap.call.sampled != 0 {
             self.thread.heap.unbilled_ns += SAMPLE_PRICE_NS;
+            self.thread.request = crate::script::running_request();
             sample(self.thread, self.plan.sample_bytes, address, slot, self.registers.bp());
         }
         let size = if succeeded { size } else { 0 };
@@ -334,7 +335,7 @@ fn sample(thread: &Thread, sample_bytes: u64, address: u64, slot: u64, bp: u64) 
     let key = BlockKey { process: thread.process, image: thread.image, address };
     if keep(&key, &Block { size: call.size, born_ns: header.time_ns, sample_bytes }) {
         let (ip, sp) = (call.return_address, slot + WORD_BYTES);
-        let (length, request) = (call.size, crate::script::running_request());
+        let (length, request) = (call.size, thread.request);
         stack::send(&Sample { header, address, length, ip, sp, bp, request, ..Sample::ZERO });
     }
 }

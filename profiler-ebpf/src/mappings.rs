@@ -26,11 +26,10 @@ struct Change {
     gained: u64,
     released: u64,
     /// With a `header.kind` of zero if there is nothing to report.
-    sample: Sample,
+    sample: &'static mut Sample,
 }
 
-/// Accounts for the running thread's successful call, which stands for `weight` calls. Inlined, its
-/// sample would take up stack while the caller sends others.
+/// Accounts for the running thread's successful call, which stands for `weight` calls.
 #[inline(never)]
 pub fn on_change(
     thread: &Thread,
@@ -39,7 +38,8 @@ pub fn on_change(
     tally: Option<&mut Tally>,
     weight: u64,
 ) {
-    let mut change = Change { gained: 0, released: 0, sample: Sample::ZERO };
+    let Some(sample) = stack::syscall_sample() else { return };
+    let mut change = Change { gained: 0, released: 0, sample };
     measure(call, result, &mut change);
     // The break is measured from where it was last seen, so its step has those that were missed.
     let is_break = change.sample.header.kind == 0;
@@ -49,7 +49,7 @@ pub fn on_change(
         atomic::add(&mut tally.released, change.released.wrapping_mul(times));
     }
     if !is_break {
-        report(thread, &mut change.sample);
+        report(thread, change.sample);
     }
 }
 
@@ -58,7 +58,7 @@ fn measure(call: Special, result: u64, change: &mut Change) {
     let current = Current::get();
     let registers = current.user_registers();
     let [first, second, third, flags] = registers.syscall_arguments(current.in_32_bit_syscall());
-    let sample = &mut change.sample;
+    let sample = &mut *change.sample;
     (sample.address, sample.length) = (result, whole_pages(second));
     sample.header.kind = match call {
         Special::Mmap => {

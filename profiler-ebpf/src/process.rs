@@ -70,6 +70,8 @@ pub struct Thread {
     pub entered_ns: u64,
     /// Where its interpreter last had a record of it.
     pub script_thread: u64,
+    /// The `request` of the block that it is sampling. Found there, it would take too much stack.
+    pub request: u64,
     pub tid: u32,
     pub heap: HeapState,
     pub traffic: TrafficState,

@@ -4,6 +4,8 @@
 //! half. `cargo xtask vm` shows whether a caller leaves it enough.
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::PerCpuArray;
 use profiler_common::{Loss, STACK_CHUNK_BYTES, Sample, ScriptStack};
 
 use crate::config::count_loss;
@@ -16,6 +18,19 @@ use crate::{gaps, ring};
 type Chunk = [u8; STACK_CHUNK_BYTES as usize];
 
 const MAX_CHUNKS: u64 = 32;
+
+#[map]
+static SYSCALL_SAMPLE: PerCpuArray<Sample> = PerCpuArray::with_max_entries(1, 0);
+
+/// An empty sample that takes no stack. It is for the probe on `sys_exit` alone, which the kernel
+/// does not run twice at once on a CPU.
+#[inline(always)]
+pub fn syscall_sample() -> Option<&'static mut Sample> {
+    // SAFETY: the value is this CPU's.
+    let sample = unsafe { &mut *SYSCALL_SAMPLE.get_ptr_mut(0)? };
+    *sample = Sample::ZERO;
+    Some(sample)
+}
 
 /// Notes in a sample where the running thread is, and sends it. False if there was no room.
 #[inline(always)]

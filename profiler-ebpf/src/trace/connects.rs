@@ -5,7 +5,7 @@ use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::BtfTracePointContext;
 use profiler_common::{SyscallRule, TracedCall, subject};
 
-use super::descriptor::{Address, sock_of};
+use super::descriptor::{Internet, sock_of};
 use super::{RULES, count_unlisted, is_wanted, record};
 use crate::config::{config, element, entry, now_ns, sparse_map};
 use crate::process::Thread;
@@ -34,7 +34,7 @@ struct Pending {
 #[repr(C)]
 struct Outcome {
     call: TracedCall,
-    peer: Address,
+    peer: Internet,
 }
 
 #[inline(always)]
@@ -78,7 +78,10 @@ fn as_number(pointer: u64) -> u64 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn settle_connect(sock: u64, state: u32) -> u32 {
-    let Some(&mut Pending { mut call, is_listed }) = entry(&CONNECTS, &sock) else { return 0 };
+    let Some(pending) = entry(&CONNECTS, &sock) else { return 0 };
+    let (mut outcome, is_listed) =
+        (Outcome { call: pending.call, peer: Internet::default() }, pending.is_listed);
+    let call = &mut outcome.call;
     // Two CPUs may both come here. Only one can remove it.
     let Some(rule) = CONNECTS.remove(sock).ok().and(element(&RULES, call.rule)) else { return 0 };
     let errno = match field::<u32>(sock, config!(offsets.sock_error)) {
@@ -91,10 +94,8 @@ extern "C" fn settle_connect(sock: u64, state: u32) -> u32 {
     if !is_wanted(rule, errno, call.elapsed_ns) {
         return 0;
     }
-    let mut outcome = Outcome { call, peer: Address::ZERO };
-    outcome.peer.set_internet(sock);
-    outcome.call.subject = subject::PEER;
-    outcome.call.text_bytes = [outcome.peer.bytes as u16, 0, 0, 0];
+    (call.subject, call.text_bytes) = (subject::PEER, [size_of::<Internet>() as u16, 0, 0, 0]);
+    outcome.peer.set(sock);
     if is_listed == 0 || !ring::send_traced(&raw mut outcome, size_of::<Outcome>()) {
         count_unlisted(&outcome.call);
     }

@@ -15,7 +15,6 @@ const S_IFSOCK: u16 = 0o140_000;
 pub const AF_UNIX: u16 = 1;
 const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
-const SOCKADDR_IN6_BYTES: u32 = 28;
 const MINOR_BITS: u32 = 20;
 
 /// What a thread that is blocked on a file waits for.
@@ -47,15 +46,22 @@ pub struct Described {
 }
 
 /// A `sockaddr`.
-#[repr(C, align(8))]
+#[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Address {
-    pub family: u16,
+    internet: Internet,
+    rest: [u8; ADDRESS_BYTES - size_of::<Internet>()],
+    pub bytes: u32,
+}
+
+/// The start of a `sockaddr_in` or a `sockaddr_in6`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Internet {
+    family: u16,
     port: u16,
     v4: u32,
     v6: [u64; 2],
-    rest: [u8; ADDRESS_BYTES - 24],
-    pub bytes: u32,
 }
 
 /// Fills in the running thread's `described`. Exported for the verifier's sake.
@@ -116,7 +122,8 @@ impl Described {
         self.subject = subject::UNKNOWN;
         match field(sock, config!(offsets.sock_family)) {
             AF_INET | AF_INET6 => {
-                let has_peer = self.address.set_internet(sock);
+                let has_peer = self.address.internet.set(sock);
+                self.address.bytes = size_of::<Internet>() as u32;
                 // An accepted connection has a copy of its listener's backlog.
                 let is_accepted = field::<u32>(sock, config!(offsets.sock_backlog)) != 0;
                 self.subject = if has_peer { subject::PEER } else { subject::LOCAL };
@@ -145,13 +152,10 @@ fn is_terminal(inode: u64) -> bool {
     matches!(field::<u32>(inode, config!(offsets.inode_device)) >> MINOR_BITS, 4 | 5 | 136..=143)
 }
 
-impl Address {
-    // SAFETY: it holds only integers.
-    pub const ZERO: Self = unsafe { core::mem::zeroed() };
-
+impl Internet {
     /// The peer's if there is one, and else its own. Returns which.
     #[inline(always)]
-    pub fn set_internet(&mut self, sock: u64) -> bool {
+    pub fn set(&mut self, sock: u64) -> bool {
         self.port = field(sock, config!(offsets.sock_peer_port));
         let has_peer = self.port != 0;
         let (mut v4, mut v6) = (config!(offsets.sock_peer_v4), config!(offsets.sock_peer_v6));
@@ -159,11 +163,13 @@ impl Address {
             self.port = field::<u16>(sock, config!(offsets.sock_own_port)).to_be();
             (v4, v6) = (config!(offsets.sock_own_v4), config!(offsets.sock_own_v6));
         }
-        (self.family, self.bytes) = (field(sock, config!(offsets.sock_family)), SOCKADDR_IN6_BYTES);
+        self.family = field(sock, config!(offsets.sock_family));
         (self.v4, self.v6) = (field(sock, v4), field(sock, v6));
         has_peer
     }
+}
 
+impl Address {
     #[inline(always)]
     fn set_unix(&mut self, address: u64) {
         let bytes = field::<u32>(address, config!(offsets.unix_address_length));

@@ -12,8 +12,8 @@ mod record;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use profiler_common::{
-    Header, SYSCALL_RULES, Sample, SyscallRule, TallyKey, TracedCall, effect, errno_of,
-    record_kind, rule_index, rule_syscall, source, tally_kind,
+    Header, SYSCALL_RULES, SyscallRule, TallyKey, TracedCall, effect, errno_of, record_kind,
+    rule_index, rule_syscall, source, tally_kind,
 };
 
 use self::descriptor::Described;
@@ -131,10 +131,12 @@ fn pay(paid_at_ns: &mut u64, spacing_ns: u32, now_ns: u64) -> bool {
     has_credit
 }
 
-#[inline(never)]
+#[inline(always)]
 fn send_stack(header: &Header, thread: &Thread) {
-    let header = Header { kind: record_kind::TRACED_STACK, ..*header };
-    stack::send_from_here(&mut Sample { header, ..Sample::ZERO }, thread);
+    if let Some(sample) = stack::syscall_sample() {
+        sample.header = Header { kind: record_kind::TRACED_STACK, ..*header };
+        stack::send_from_here(sample, thread);
+    }
 }
 
 #[inline(never)]

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::digest::{self, Digest, Finding, ProcessId, SiteTotal};
+use super::digest::{self, CallTotal, Digest, Finding, ProcessId, SiteTotal};
 use super::words::{self, escaped};
 use super::{text, units};
 use crate::event::{ClearReason, Oom, Process, Source, Verdict};
@@ -214,19 +214,17 @@ pub fn site(site: &SiteTotal) -> String {
     )
 }
 
-/// `1,204 calls, 3 failed`.
+/// `1,204 calls, 3 failed`, and what the table sets apart.
 pub fn call_totals(digest: &Digest) -> String {
-    let calls = digest::sum(digest.calls.values().map(|call| call.count));
-    let errors = digest::sum(digest.calls.values().map(|call| call.failures()));
-    let routine = digest::sum(digest.calls.values().map(|call| call.routine_errors));
-    let routine =
-        (routine > 0).then(|| format!(", and {}", units::counted(routine, "routine error")));
-    format!(
-        "{}, {} failed{}",
-        units::counted(calls, "call"),
-        units::count(errors),
-        routine.unwrap_or_default()
-    )
+    let total = |of: fn(&CallTotal) -> u64| digest::sum(digest.calls.values().map(of));
+    let (routine, idle_ns) = (total(|it| it.routine_errors), total(|it| it.idle_ns));
+    let parts = [
+        Some(units::counted(total(|it| it.count), "call")),
+        Some(format!("{} failed", units::count(total(CallTotal::failures)))),
+        (routine > 0).then(|| units::counted(routine, "routine error")),
+        (idle_ns > 0).then(|| format!("{} idle", units::latency(idle_ns))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 /// Notices and losses: the reasons to trust the rest less.

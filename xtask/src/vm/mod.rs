@@ -29,6 +29,7 @@ const CORE_TESTS: &[&str] = &[
     "trace::subjects::a_file_is_named",
     "trace::subjects::a_socket_is_named",
     "trace::subjects::a_connect_that_fails_later",
+    "trace::subjects::it_works_beside_every_other_probe",
     "inspect::native::the_derived_class",
     "outputs::crashes::sigkill_leaves_no_probe_behind",
 ];

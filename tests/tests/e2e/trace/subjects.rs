@@ -158,3 +158,15 @@ fn nothing_is_traced_unasked() {
     let events = finish(target, memtide);
     assert!(events.count("access ENOENT") > 0 && events.of("call").is_empty());
 }
+
+/// The verifier passes over the code of a flag that is off.
+#[test]
+fn it_works_beside_every_other_probe() {
+    let mut target = puppet();
+    let flags = "--trace errors,slow=1s,getppid --requests --profile cpu,syscalls --heap on";
+    let memtide = watch(&target, &format!("--interval 200ms {flags}"));
+    target.order("mark 100");
+    let events = finish(target, memtide);
+    assert_eq!(with(&events, "syscall", MARK).total("count"), 100);
+    assert_eq!(events.of("notice"), [] as [Value; 0]);
+}

@@ -186,7 +186,7 @@ fn waits_for_work_and_routine_errors_are_set_apart() {
         .at(1, Body::Syscalls(waits))
         .at(1, Body::Syscalls(samples::syscalls(7, "read", 10, 1)));
     let table = text(script, View::Syscalls);
-    assert!(table.contains("9,010 calls, 1 failed, and 5 routine errors"), "{table}");
+    assert!(table.contains("9,010 calls, 1 failed, 5 routine errors, 9.0 ms idle"), "{table}");
     let first = table.lines().find(|line| line.contains('%') && !line.contains("% time")).unwrap();
     assert!(first.contains("100") && first.contains("read"), "{table}");
 }
