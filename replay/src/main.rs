@@ -32,6 +32,12 @@ use scenarios::Scenario;
 const SUITES: [&str; 3] = ["corpus", "corpus-auto", "corpus-scripts"];
 /// In minutes: that of `watch`, and that of the package.
 const WINDOWS: [u64; 2] = [5, 15];
+/// Runs at the first of those windows that blame an innocent line unless the rules guard against it.
+const HARD_RUNS: [(&str, u64); 3] = [
+    ("leak-under-sawtooth", 2012),
+    ("leak-under-sawtooth", 2042),
+    ("busy-leak-beside-cache", 2002),
+];
 const DAY: f64 = 86_400.0;
 
 /// Score the detector on recorded and simulated evidence
@@ -80,6 +86,7 @@ fn main() -> ExitCode {
     println!("Recorded at a window of 10 s:");
     print(&rows);
     rows.extend(simulate(&STANDARD));
+    rows.push(simulate_hard_runs());
     if update { baseline::write(&rows) } else { baseline::check(&rows) }
 }
 
@@ -141,6 +148,18 @@ fn simulate(&Simulation { seed, runs, days, ref scenario }: &Simulation) -> Vec<
         all.extend(rows);
     }
     all
+}
+
+fn simulate_hard_runs() -> Row {
+    let scores = in_parallel(&HARD_RUNS, |&(name, seed)| {
+        let scenario = scenarios::ALL.iter().find(|it| it.name == name).expect("it is listed");
+        let window = Duration::from_mins(WINDOWS[0]);
+        let run = host::run(scenario.draw(seed), window, STANDARD.days * DAY, seed);
+        Score::of(&run.truth, &run.opened)
+    });
+    let row = Row { name: format!("hard-runs@{}m", WINDOWS[0]), score: scores.iter().sum() };
+    print(std::slice::from_ref(&row));
+    row
 }
 
 fn print(rows: &[Row]) {

@@ -137,9 +137,11 @@ impl TraceLog {
     }
 }
 
-/// A place with no module, in a process that was gone before its files could be read, tells nothing.
+/// `None` where a process was gone before its files, or the script's innermost lines, could be read.
 pub fn location(stack: &NamedStack) -> Option<String> {
-    Some(stack.location.clone()).filter(|it| !it.is_empty() && !it.starts_with("0x"))
+    let mut inner = stack.frames.iter().take_while(|frame| frame.describe() != stack.location);
+    let is_hidden = inner.any(|frame| frame.language.is_some() && frame.file.is_none());
+    Some(stack.location.clone()).filter(|it| !is_hidden && !it.is_empty() && !it.starts_with("0x"))
 }
 
 pub fn describe(
@@ -180,6 +182,31 @@ mod tests {
             subject: Subject { path: Some(path), ..Subject::default() },
             site: Some(SiteId(site)),
         }
+    }
+
+    #[test]
+    fn a_script_line_that_could_not_be_read_is_not_replaced_by_its_caller() {
+        use crate::model::frame::{Blame, Frame, Language, Purpose};
+        let unread = Frame { language: Some(Language::Python), ..Frame::default() };
+        let caller = Frame { file: Some("shop.py".into()), line: Some(9), ..unread.clone() };
+        let located = |frames: &[&Frame]| {
+            location(&NamedStack {
+                frames: frames.iter().copied().cloned().collect(),
+                truncated: false,
+                location: caller.describe(),
+                allocated_at: None,
+                called_from: None,
+                blame: Blame {
+                    culprit: crate::model::ids::CulpritId(0),
+                    purpose: Purpose::Plain,
+                    is_script: true,
+                },
+            })
+        };
+        assert_eq!(
+            [located(&[&caller, &unread]), located(&[&unread, &caller])],
+            [Some("shop.py:9".into()), None]
+        );
     }
 
     #[test]

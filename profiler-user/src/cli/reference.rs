@@ -15,8 +15,8 @@ const MADE_BY: &str =
     "<!-- Made by `cargo run -- reference docs`. Edit the descriptions in the source. -->";
 
 const COMMANDS: &str = "\
-Exit status: 0 done, 1 could not do the job, 2 bad usage or configuration. `run` passes on its
-command's status, streams and signals, and uses 125 to 127 for its own failures, as `env` does.
+Exit status: 0 done, 1 could not do the job, 2 bad usage or configuration. `run` and `trace` pass on their
+command's status, streams and signals, and use 125 to 127 for their own failures, as `env` does.
 `watch` ends with 0 after a last report, on SIGINT or SIGTERM, or when all targets are `--pid` and
 they and their descendants are gone. `run` and `top` take the options and outputs of `watch`, and
 `top` its targets too.";

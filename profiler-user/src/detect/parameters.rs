@@ -295,6 +295,8 @@ pub const LONGEST_RELEASE_WAIT: Duration = Duration::from_secs(30);
 pub const PAUSE_PATIENCE: u32 = 2;
 /// And for this share of its age, so that a quiet night does not end a leak of days.
 pub const PAUSE_AGE_SHARE: f64 = 0.25;
+/// A second leak must show over this many windows, which is long enough for most batches to end.
+pub const SECOND_LEAK_WINDOWS: u32 = 8;
 /// Growth that has gone on for a window at under this share of its first rate has faded.
 pub const FADED_SHARE: f64 = 0.5;
 /// A site that still makes lasting blocks at this share of its rate, with no growth, replaces old ones.

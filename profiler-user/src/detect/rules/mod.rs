@@ -39,6 +39,7 @@ rules! {
     evicting_caches,
     fading_growth,
     cycles,
+    second_leaks,
     known_bounds,
     holders,
     lost_samples,

@@ -6,7 +6,7 @@ mod subjects;
 mod terminal;
 
 use std::io::Write;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
 use std::thread;
@@ -26,13 +26,16 @@ pub fn script(name: &str) -> PathBuf {
 /// What the `faults` programs call: a port that refuses, and one that answers late.
 pub struct Backends {
     pub ports: [u16; 2],
+    _refusing: (TcpListener, TcpStream),
 }
 
 impl Backends {
     pub fn start() -> Self {
         let slow = TcpListener::bind("127.0.0.1:0").unwrap();
-        // No server has it, and it is below the range that the kernel hands out.
-        let ports = [4, slow.local_addr().unwrap().port()];
+        // A client's own port is taken, and nothing listens on it.
+        let spare = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = TcpStream::connect(spare.local_addr().unwrap()).unwrap();
+        let ports = [client.local_addr(), slow.local_addr()].map(|it| it.unwrap().port());
         thread::spawn(move || {
             for mut connection in slow.incoming().flatten() {
                 // More than `DELAY`, since the caller may begin to wait late.
@@ -40,7 +43,7 @@ impl Backends {
                 let _ = connection.write_all(b"x");
             }
         });
-        Self { ports }
+        Self { ports, _refusing: (spare, client) }
     }
 
     pub fn peers(&self) -> [String; 2] {
