@@ -95,7 +95,8 @@ pub extern "C" fn trace_call(index: u32, result: u64, elapsed_ns: u64, is_idle: 
     let Some(rule) = element(&RULES, index) else { return 0 };
     let (errno, working_ns) = (errno_of(result), if is_idle == 0 { elapsed_ns } else { 0 });
     let is_pending = rule.effect == effect::CONNECTS && errno == connects::EINPROGRESS;
-    if !is_wanted(rule, errno, working_ns) && !(is_pending && connects::are_followed(rule)) {
+    let is_followed = || is_pending && connects::are_followed(rule);
+    if !is_wanted(rule, errno, working_ns) && !is_followed() {
         return 0;
     }
     let current = Current::get();
