@@ -24,6 +24,10 @@ pub mod action {
     pub const DUPLICATE: u8 = 9;
     /// Not a function: the allocator's own call of `free`, which is not to be counted. `(block)`.
     pub const OWN_RELEASE: u8 = 10;
+    /// Not a function: the `ret` at which Go has a small object, and its span as a second result.
+    pub const TAKE_SLOT: u8 = 11;
+    /// Not a function: the `ret` at which Go has the span for a large object.
+    pub const TAKE_SPAN: u8 = 12;
 }
 
 crate::layout! {

@@ -42,6 +42,8 @@ pub mod record_kind {
     pub const TRACED_STACK: u32 = 20;
     /// `TracedCall`.
     pub const TRACED: u32 = 21;
+    /// `Sample`: an object in Go's heap. `old_address` is its span, and `old_length` a `SpanState`.
+    pub const MANAGED_OBJECT: u32 = 22;
 }
 
 /// A stack is copied in chunks of this size, from the one that holds the stack pointer.

@@ -5,6 +5,7 @@ pub mod language {
     pub const PYTHON: u32 = 1;
     pub const RUBY: u32 = 2;
     pub const PERL: u32 = 3;
+    pub const GO: u32 = 4;
 }
 
 /// Stands for a field that a version lacks.
@@ -21,6 +22,7 @@ crate::layout! {
         pub python: PythonFields,
         pub ruby: RubyFields,
         pub perl: PerlFields,
+        pub go: GoFields,
     }
 
     /// The addresses of the words that add up to its totals. Zero for none.
@@ -95,6 +97,31 @@ crate::layout! {
         pub context_return: u32,
         pub type_mask: u32,
         pub sub_type: u32,
+    }
+
+    pub struct GoFields {
+        /// From the thread pointer to the running `g`. It wraps.
+        pub running: u64,
+        pub g_thread: u32,
+        pub thread_goroutine: u32,
+        pub g_pc: u32,
+        pub g_bp: u32,
+        pub span_start: u32,
+        pub span_next_slot: u32,
+        pub span_slots: u32,
+        pub span_cache: u32,
+        pub span_generation: u32,
+        pub span_class: u32,
+        pub span_slot_bytes: u32,
+        pub unused: u32,
+    }
+
+    /// The span of a Go object, when the object was made.
+    pub struct SpanState {
+        pub generation: u32,
+        pub class: u16,
+        /// The slots that are handed out from this one on, before the next is sampled.
+        pub slots_ahead: u16,
     }
 
     /// A function and a place in it, as addresses in the target.

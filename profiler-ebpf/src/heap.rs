@@ -181,6 +181,15 @@ impl Hit {
             count(self.thread, self.plan, tally_kind::FREE, 0, 0);
             return false;
         }
+        if self.cookie.action >= action::TAKE_SLOT {
+            let (result, second) = (self.registers.result(), self.registers.bx());
+            let is_small = self.cookie.action == action::TAKE_SLOT;
+            let (span, slot) = if is_small { (second, result) } else { (result, 0) };
+            self.thread.heap.unbilled_ns += SAMPLE_PRICE_NS;
+            crate::script::go::send_object(self.thread, self.registers, span, slot);
+            count(self.thread, self.plan, tally_kind::FREE, 0, 0);
+            return false;
+        }
         if self.cookie.action == action::OWN_RELEASE {
             (self.thread.heap.last_released, self.thread.heap.last_releaser) = (first, u64::MAX);
             return false;

@@ -6,7 +6,7 @@
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
-use profiler_common::{Loss, STACK_CHUNK_BYTES, Sample, ScriptStack};
+use profiler_common::{Loss, STACK_CHUNK_BYTES, Sample, ScriptStack, record_kind};
 
 use crate::config::count_loss;
 use crate::process::Thread;
@@ -72,7 +72,12 @@ extern "C" fn copy_stack(sample: *const Sample) -> u32 {
             }
             if let Some(plan) = plan {
                 // The room for the native stack is free until then.
-                script::capture(plan, record.part(size_of::<Sample>())?, record.part(stack_at)?);
+                script::capture(
+                    plan,
+                    sample,
+                    record.part(size_of::<Sample>())?,
+                    record.part(stack_at)?,
+                );
             }
             // A read fails whole, and gives zeros, if it meets a page that is not present. An
             // untouched buffer on the stack is such a page, and must not cost the frames above it.
@@ -102,6 +107,10 @@ fn bottom(sample: &Sample) -> u64 {
 
 #[inline(always)]
 fn depth(sample: &Sample) -> u64 {
+    // These are many, and their frames are walked instead.
+    if sample.header.kind == record_kind::MANAGED_OBJECT {
+        return 0;
+    }
     let task = Task::current();
     // A top that is below the stack pointer wraps to a huge distance, and loses.
     let tops = [task.memory().main_stack_top(), x86_64::thread_pointer(task)];

@@ -71,7 +71,7 @@ pub fn run(service: Service, window: Duration, seconds: f64, seed: u64) -> Run {
             observations.extend(probes.observe((now - ROUND_SECONDS, now), &changes, &mut random));
         }
         let bytes = (BASE_BYTES + (peak / HEAP_STEP_BYTES).ceil() * HEAP_STEP_BYTES) as u64;
-        observations.push(Observation::Size { bytes, open_files: Some(8) });
+        observations.push(Observation::Size { bytes, whole_bytes: None, open_files: Some(8) });
 
         let step: Vec<_> = observations.drain(..).map(|it| (ProcessId(1), it)).collect();
         let outcome = detector.step(moment(now), &step);

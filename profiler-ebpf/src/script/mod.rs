@@ -4,6 +4,7 @@
 //! globals name whichever thread holds its lock.
 
 mod asgi;
+pub mod go;
 mod perl;
 mod python;
 mod ruby;
@@ -12,7 +13,9 @@ mod window;
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
-use profiler_common::{Call, MAX_SCRIPT_FRAMES, ScriptFrame, ScriptPlan, ScriptStack, language};
+use profiler_common::{
+    Call, MAX_SCRIPT_FRAMES, Sample, ScriptFrame, ScriptPlan, ScriptStack, language,
+};
 
 pub use self::window::Scratch;
 use self::window::Window;
@@ -51,7 +54,7 @@ pub fn read_collector(thread: &Thread, call: &mut Call) {
 
 /// Fills in `stack`, which need not be initialised.
 #[inline(always)]
-pub fn capture(plan: &ScriptPlan, stack: *mut ScriptStack, scratch: *mut Scratch) {
+pub fn capture(plan: &ScriptPlan, sample: &Sample, stack: *mut ScriptStack, scratch: *mut Scratch) {
     let [first, second] = Window::pair(scratch);
     let mut frames = Frames(stack);
     frames.begin();
@@ -60,6 +63,7 @@ pub fn capture(plan: &ScriptPlan, stack: *mut ScriptStack, scratch: *mut Scratch
         language::PYTHON => python::walk(plan, &mut thread.script_thread, frames, first),
         language::RUBY => ruby::walk(plan, &mut thread.script_thread, frames, [first, second]),
         language::PERL => perl::walk(plan, frames, first),
+        language::GO => go::walk(plan, sample, frames),
         _ => {}
     }
 }

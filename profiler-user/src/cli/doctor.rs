@@ -11,11 +11,12 @@ use crate::control::PricedUprobes;
 use crate::daemon::preflight;
 use crate::host::{cgroup, process};
 use crate::model::failure::Failure;
+use crate::model::frame::Language;
 use crate::model::ids::Pid;
 use crate::model::plan::{Prices, ReturnProbes};
 use crate::model::settings::UprobeKind;
 use crate::runtime::interpreter::Unfit;
-use crate::stack::{AddressSpace, Module, Modules, Script};
+use crate::stack::{AddressSpace, Managed, Module, Modules, Script};
 use crate::targets;
 
 #[derive(Args)]
@@ -181,7 +182,8 @@ fn examine(pid: Pid) -> Findings {
             )),
         ));
     }
-    if findings.len() == 1 {
+    let managed = Managed::open(&space, thread);
+    if findings.len() == 1 && !matches!(managed, Some(Ok(_))) {
         findings.push((
             "allocator",
             limited(space.why_no_allocator(), "mapping and fault sites remain"),
@@ -204,13 +206,10 @@ fn examine(pid: Pid) -> Findings {
         ),
     });
     findings.extend(interpreter.map(|finding| ("interpreter", finding)));
-    findings.extend(space.unread_runtime().map(|runtime| {
-        let hint = "its growth is reported and its native code is judged, but a leak in that heap gets no line";
-        ("runtime", limited(format!("its {runtime} heap cannot be read"), hint))
-    }));
+    findings.extend(runtime(managed, &space).map(|finding| ("runtime", finding)));
     findings.push((
         "unwinding",
-        match names(|module| module.unwind_table().is_none() && !module.layout.is_go) {
+        match names(|module| module.unwind_table().is_none() && !module.layout.is_go()) {
             none if none.is_empty() => Finding::Works("every module has its tables".into()),
             some => limited(
                 format!("no .eh_frame in {some}"),
@@ -220,7 +219,11 @@ fn examine(pid: Pid) -> Findings {
     ));
     findings.push((
         "lines",
-        match names(|module| !module.layout.has_dwarf && module.debug.main.is_none()) {
+        match names(|module| {
+            !module.layout.has_dwarf
+                && module.debug.main.is_none()
+                && !matches!(module.go(), Some(Ok(_)))
+        }) {
             none if none.is_empty() => Finding::Works("every module has debug information".into()),
             some => limited(
                 format!("no debug information for {some}"),
@@ -229,4 +232,21 @@ fn examine(pid: Pid) -> Findings {
         },
     ));
     findings
+}
+
+fn runtime(
+    managed: Option<Result<Managed, (Language, Unfit)>>,
+    space: &AddressSpace,
+) -> Option<Finding> {
+    let hint = "its growth is reported and its native code is judged, but a leak in that heap gets no line";
+    Some(match managed {
+        Some(Ok(it)) => Finding::Works(format!("its {:?} heap can be read", it.heap.language())),
+        Some(Err((language, Unfit::NotStarted))) => {
+            limited(format!("{language:?} is loaded, but not started"), "try again once it runs")
+        }
+        Some(Err((language, Unfit::Unknown(cause)))) => {
+            limited(format!("its {language:?} heap cannot be read: {cause}"), hint)
+        }
+        None => limited(format!("its {} heap cannot be read", space.unread_runtime()?), hint),
+    })
 }

@@ -77,6 +77,10 @@ enum SourceName {
     Mmap,
     /// Sampled page faults
     Fault,
+    /// Objects in Go's heap
+    Managed,
+    /// Goroutines, by their `go` statements
+    Goroutine,
     /// The profile of CPU time
     Cpu,
     /// The profile of syscalls
@@ -99,6 +103,8 @@ pub fn execute(args: Args) -> Result<()> {
         None => (None, None),
         Some(SourceName::Malloc) => (Some(Source::Malloc), None),
         Some(SourceName::Mmap) => (Some(Source::Mmap), None),
+        Some(SourceName::Managed) => (Some(Source::Managed), None),
+        Some(SourceName::Goroutine) => (Some(Source::Goroutine), None),
         Some(SourceName::Fault) => (Some(Source::Fault), None),
         Some(SourceName::Cpu) => (None, Some(Measure::Cpu)),
         Some(SourceName::Syscalls) => (None, Some(Measure::Syscalls)),

@@ -70,6 +70,8 @@ pub fn probes(
             kernel,
             out,
         );
+        let starting = followed.managed.open(now, &followed.member, sampler.space(), kernel, out);
+        retry = retry.into_iter().chain(starting).min();
     }
 
     if infancy.is_some() {
@@ -83,6 +85,7 @@ pub fn probes(
         sampler,
         matches!(followed.stage, Stage::Held),
         marks.flatten(),
+        followed.managed.runtime.as_deref(),
         kernel.return_probes(),
         settings,
     );
@@ -91,7 +94,7 @@ pub fn probes(
             probing::attach(now, member, heap, terms, places, out);
             None
         }
-        None if matches!(followed.stage, Stage::Held) => None,
+        None if matches!(followed.stage, Stage::Held) || followed.managed.is_pending() => None,
         None => probing::await_allocator(now, member, heap, sampler.space(), out),
     };
     retry.into_iter().chain(loading).min()

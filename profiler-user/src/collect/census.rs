@@ -8,15 +8,17 @@ use std::thread;
 use std::time::Duration;
 
 use super::blocks::{BlockSites, estimate};
+use super::member::Member;
 use super::sampler::Sampler;
 use crate::host::pace::Pace;
 use crate::host::system;
 use crate::inspect::Site;
 use crate::inspect::census::{self, Answer, Request};
 use crate::model::census::{Census, HeldBlocks, Holder, Holdings, Maker};
-use crate::model::ids::{Address, Image, Moment, Pid, ProcessId, SiteId};
+use crate::model::ids::{Address, Image, Moment, ProcessId, SiteId};
 use crate::model::observation::{OLD_AGE_WINDOWS, Observation};
 use crate::model::reading::Block;
+use crate::model::record::ManagedObject;
 
 /// A census takes about a tenth of a heap's size in memory.
 pub const MAX_HEAP_BYTES: u64 = 4 << 30;
@@ -98,15 +100,14 @@ impl CensusState {
     /// Young blocks are left out, since most of them are only a request's.
     pub fn request(
         &mut self,
-        thread: Pid,
+        member: &Member,
         blocks: &[Block],
         sampler: Option<&Sampler>,
         objects: Vec<Address>,
-        window: Duration,
     ) -> Request {
         (self.wished_at, self.taken) = (None, self.taken + 1);
         let (now, mut sites) = (Moment::now(), BTreeMap::new());
-        let old_age = window.mul_f64(OLD_AGE_WINDOWS);
+        let old_age = member.window.mul_f64(OLD_AGE_WINDOWS);
         for block in blocks.iter().filter(|it| now - it.born >= old_age || it.size >= TABLE_BYTES) {
             let Some((sampler, id)) = sampler.zip(sampler.and_then(|it| it.owner_of(block))) else {
                 continue;
@@ -117,10 +118,24 @@ impl CensusState {
             sites.entry(id).or_insert_with(site).blocks.push((*block, count));
         }
         let mut sites: Vec<Site> = sites.into_values().collect();
+        let block = |object: &ManagedObject, born| {
+            let (process, image, address, size) =
+                (member.id, member.image, object.address, object.bytes);
+            Block { process, image, address, size, born, sample_bytes: 0 }
+        };
+        let managed = sampler.and_then(|sampler| sampler.memory.objects.as_ref());
+        sites.extend(managed.into_iter().flat_map(|samples| samples.for_census(block)));
         sites.sort_by(|one, other| other.bytes().total_cmp(&one.bytes()));
         sites.truncate(MAX_SITES);
         sites.iter_mut().for_each(|site| site.thin(MAX_BLOCKS_EACH));
-        Request { at: now, thread, sites, objects, key: self.key.clone() }
+        Request {
+            at: now,
+            thread: member.thread,
+            heap: None,
+            sites,
+            objects,
+            key: self.key.clone(),
+        }
     }
 }
 
@@ -134,7 +149,9 @@ pub fn observation(
     let mut sums = BTreeMap::<(&Holder, SiteId, &Option<String>), f64>::new();
     for site in &request.sites {
         for (block, count) in &site.blocks {
-            let is_live = live.is_some_and(|live| live.site_of(block).is_some());
+            // A managed heap's answer has only what can be reached.
+            let is_live =
+                request.heap.is_some() || live.is_some_and(|live| live.site_of(block).is_some());
             if let Some((holder, type_name)) = answer.blocks.get(&block.address).filter(|_| is_live)
             {
                 *sums.entry((holder, site.id, type_name)).or_default() += block.size as f64 * count;

@@ -1,13 +1,14 @@
 //! Orders one process's heap probes, and keeps account of when they were on.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::host::process;
 use crate::model::ids::Moment;
 use crate::model::observation::Burst;
 use crate::model::plan::{HeapRequest, Order, ProbedFile, ReturnProbes};
-use crate::stack::{AddressSpace, Module};
+use crate::stack::{AddressSpace, Managed, Module};
 
 #[derive(Default)]
 enum Phase {
@@ -52,6 +53,8 @@ pub struct HeapProbes {
 /// Where probes can go in a process.
 pub struct Places<'a> {
     pub modules: Vec<Rc<Module>>,
+    /// The runtime in one of them whose new objects can be sampled.
+    pub managed: Option<&'a Managed>,
     pub space: &'a AddressSpace,
     /// Probe each function at its first byte, as an experiment.
     pub first_byte: bool,
@@ -108,7 +111,7 @@ impl HeapProbes {
         request: HeapRequest,
         places: Places<'_>,
     ) -> Option<Order> {
-        let Places { mut modules, space, first_byte, return_probes } = places;
+        let Places { mut modules, managed, space, first_byte, return_probes } = places;
         let known = match &self.phase {
             Phase::Off => &[][..],
             Phase::Ordered(ordered) if !ordered.is_ending => &ordered.modules,
@@ -122,6 +125,12 @@ impl HeapProbes {
             let return_probes =
                 return_probes.are_safe(|| process::has_shadow_stack(request.subject.thread));
             if let Some(placements) = module.placements(return_probes, first_byte) {
+                let breakpoint =
+                    placements.first().and_then(|it| space.address_of(module, it.offset));
+                files.push(ProbedFile { file: module.file.clone(), placements, breakpoint });
+            }
+            if let Some(runtime) = managed.filter(|it| it.module.serial == module.serial) {
+                let placements: Arc<[_]> = runtime.placements().into();
                 let breakpoint =
                     placements.first().and_then(|it| space.address_of(module, it.offset));
                 files.push(ProbedFile { file: module.file.clone(), placements, breakpoint });

@@ -1,6 +1,7 @@
 //! The reads of a process that can be slow, and so run on other threads.
 
 use super::holdings::Reading;
+use super::managed::{GoroutineCount, Outside};
 use super::pool::Pool;
 use super::survivors::Check;
 use crate::host::process;
@@ -12,6 +13,8 @@ pub enum Job {
     Sharing(Option<Sharing>),
     Pages(Reading),
     Survivors(Check),
+    Outside(Outside),
+    Goroutines(GoroutineCount),
 }
 
 /// With the process and the program that each is about.
@@ -23,6 +26,8 @@ impl Job {
             Self::Sharing(sharing) => *sharing = process::sharing(thread),
             Self::Pages(reading) => reading.measure(thread),
             Self::Survivors(check) => check.read(thread),
+            Self::Outside(outside) => outside.measure(thread),
+            Self::Goroutines(count) => count.take(thread),
         }
         self
     }

@@ -11,6 +11,7 @@ mod heap;
 mod holdings;
 mod interpreter;
 mod jobs;
+mod managed;
 mod mappings;
 mod member;
 mod objects;
@@ -294,7 +295,7 @@ impl Collector {
             let tick =
                 objects::move_watchpoints(followed, watched < MAX_WATCHED_PROCESSES, kernel, out);
             watched += usize::from(tick.is_some() && !was_watching);
-            [wake, tick, followed.heap.has_ended_burst().then_some(now)]
+            [wake, tick, followed.follow_objects(), followed.heap.has_ended_burst().then_some(now)]
         });
         self.next_adjustment = wakes.flatten().chain(census_wake).min();
         kernel.hook_status.set_needed(self.roster.live.values().any(Followed::needs_syscall_hook));
@@ -469,6 +470,7 @@ impl Collector {
                 continue;
             }
             followed.read_context(targets, out);
+            followed.read_managed(now, jobs);
             followed.read_sites(
                 now,
                 blocks.get(&id).map_or(&[], Vec::as_slice),

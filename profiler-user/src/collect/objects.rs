@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::census::{self, CensusState, Job, MAX_HEAP_BYTES};
 use super::outbox::Outbox;
 use super::process::Followed;
+use super::sampler::Frames;
 use super::watch::Watch;
 use crate::inspect::census::{Answer, Guide, Request};
 use crate::kernel::Kernel;
@@ -54,10 +55,11 @@ pub fn begin_census(followed: &mut Followed, blocks: &[Block], out: &mut Outbox)
         refuse_census(followed, "it has over 4 GiB of memory", out);
         return None;
     }
-    let Followed { member, objects, sampler, .. } = followed;
+    let Followed { member, objects, sampler, managed, .. } = followed;
     let sampled = objects.watch.as_ref().map(|watch| watch.objects()).unwrap_or_default();
+    let heap = managed.runtime.as_ref().map(|runtime| runtime.heap.clone());
     let request =
-        objects.census.request(member.thread, blocks, sampler.as_deref(), sampled, member.window);
+        Request { heap, ..objects.census.request(member, blocks, sampler.as_deref(), sampled) };
     Some(Job { process: member.id, image: member.image, request })
 }
 
@@ -101,7 +103,7 @@ pub fn move_watchpoints(
     kernel: &Kernel,
     out: &mut Outbox,
 ) -> Option<Moment> {
-    let Followed { member, objects, sampler, interpreter, .. } = followed;
+    let Followed { member, objects, sampler, interpreter, managed, .. } = followed;
     let (sampler, subject) = (sampler.as_deref_mut()?, member.subject());
     if objects.watch.is_none() && is_room && !objects.lacks_watchpoints {
         let pile = objects.wished.clone()?;
@@ -109,7 +111,8 @@ pub fn move_watchpoints(
     }
     let terms = (subject, member.policy.budget_percent);
     let watch = objects.watch.as_mut().filter(|watch| watch.is_active())?;
-    let outcome = watch.tick(terms, kernel, sampler, interpreter.script.as_deref_mut());
+    let frames = Frames::of(interpreter.script.as_deref_mut(), managed.runtime.as_deref());
+    let outcome = watch.tick(terms, kernel, sampler, frames);
     let refuse = |cause| {
         (objects.watch, objects.lacks_watchpoints) = (None, true);
         let message = format!(

@@ -14,7 +14,7 @@ use crate::model::ids::Moment;
 use crate::model::plan::{HeapRequest, ReturnProbes};
 use crate::model::settings::{DEFAULT_SAMPLE_BYTES, HeapMode, Policy, Settings};
 use crate::model::wish::Tier;
-use crate::stack::{AddressSpace, Module};
+use crate::stack::{AddressSpace, Managed, Module};
 
 /// `exec` has mapped a static program by then, so one without an allocator has none.
 const STARTING_TIME: Duration = Duration::from_millis(500);
@@ -49,14 +49,21 @@ pub fn places<'a>(
     sampler: &'a Sampler,
     is_held: bool,
     object_marks: Option<Rc<Module>>,
+    managed: Option<&'a Managed>,
     return_probes: ReturnProbes,
     settings: &Settings,
 ) -> Option<Places<'a>> {
     let (space, first_byte) = (sampler.space(), settings.experiment.first_byte);
     let all = space.modules().chain(sampler.preopened.iter().filter(|_| is_held));
     let allocators: Vec<_> = all.filter(|module| module.allocator().is_some()).cloned().collect();
-    (!allocators.is_empty()).then(|| Places {
-        modules: allocators.into_iter().chain(object_marks).collect(),
+    let managed = managed.filter(|runtime| !runtime.placements().is_empty());
+    (!allocators.is_empty() || managed.is_some()).then(|| Places {
+        modules: allocators
+            .into_iter()
+            .chain(object_marks)
+            .chain(managed.map(|it| it.module.clone()))
+            .collect(),
+        managed,
         space,
         first_byte,
         return_probes,
@@ -124,12 +131,11 @@ pub fn refuse_for_want_of_allocator(
     }
 }
 
-/// Acts on what became of an order to attach. `is_go` holds for a Go program's first probes.
+/// Acts on what became of an order to attach.
 pub fn take_outcome(
     member: &Member,
     heap: &mut HeapProbes,
     outcome: Result<(), String>,
-    is_go: bool,
     out: &mut Outbox,
 ) {
     // If its thread has ended or its program has changed meanwhile, the next order may succeed.
@@ -144,9 +150,6 @@ pub fn take_outcome(
             "cannot probe its heap: {cause}. Mapping and fault sites remain; `memtide doctor --pid {pid}` says more"
         );
         member.notice("probe_failed", message, out);
-    } else if is_go {
-        let message = "Go's own heap has no allocator to probe, so heap figures cover only C code; mapping and fault sites cover both";
-        member.notice("no_allocator", message, out);
     }
 }
 

@@ -4,12 +4,13 @@ use super::adjust;
 use super::heap::HeapProbes;
 use super::interpreter::InterpreterReader;
 use super::jobs::{Job, Jobs};
+use super::managed::{ManagedReader, ObjectSamples};
 use super::member::Member;
 use super::objects::{self, ObjectSearch};
 use super::outbox::Outbox;
 use super::probing;
 use super::requests::Requests;
-use super::sampler::Sampler;
+use super::sampler::{Frames, Sampler};
 use super::tracing;
 use super::vitals::VitalsReader;
 use super::watch::Hit;
@@ -18,8 +19,9 @@ use crate::analysis::memory::MemoryLog;
 use crate::analysis::requests::Traffic;
 use crate::host::process;
 use crate::kernel::Kernel;
+use crate::model::frame::Language;
 use crate::model::ids::{Image, Moment};
-use crate::model::observation::{Coverage, Gap, Observation};
+use crate::model::observation::{Coverage, Gap, Headroom, OLD_AGE_WINDOWS, Observation};
 use crate::model::reading::{Block, HeapCalls, Usage};
 use crate::model::record::{Ending, Happening, Record, Sample, Sampled};
 use crate::model::settings::{HeapMode, Settings};
@@ -37,6 +39,7 @@ pub struct Followed {
     /// There while its stacks are sampled.
     pub sampler: Option<Box<Sampler>>,
     pub interpreter: InterpreterReader,
+    pub managed: ManagedReader,
     pub objects: ObjectSearch,
     /// There from its first reported syscall.
     pub requests: Option<Box<Requests>>,
@@ -45,8 +48,9 @@ pub struct Followed {
     /// The evidence that the detector wishes for.
     pub tier: Tier,
     wishes_for_mappings: bool,
-    /// When each slow reading that is under way began: of its sharing, and of its pages.
-    reading_since: [Option<Moment>; 2],
+    /// When each slow reading that is under way began: of its sharing, of its pages, and of what lies
+    /// outside its managed heap.
+    reading_since: [Option<Moment>; 3],
     /// Whether the kernel's maps may hold a plan for it.
     pub has_plans: bool,
     pub is_profiled: bool,
@@ -74,13 +78,14 @@ impl Followed {
             heap: HeapProbes::default(),
             sampler: None,
             interpreter: InterpreterReader::default(),
+            managed: ManagedReader::default(),
             objects: ObjectSearch::default(),
             requests: None,
             memory_log: MemoryLog::new(member.image_began, usage),
             call_log: CallLog::new(member.image_began),
             tier: Tier::Sizes,
             wishes_for_mappings: false,
-            reading_since: [None; 2],
+            reading_since: [None; 3],
             has_plans: false,
             is_profiled: false,
             member,
@@ -97,7 +102,7 @@ impl Followed {
 
     pub fn observe(&mut self, news: impl IntoIterator<Item = Observation>, out: &mut Outbox) {
         let sampler = self.sampler.as_deref();
-        let has_unseen_collector = sampler.is_some_and(|it| it.space().unread_runtime().is_some());
+        let has_unseen_collector = self.unread_runtime().is_some() || self.managed.is_refused();
         let coverage = Coverage {
             mappings_since: sampler.and_then(|it| it.memory.since),
             has_every_mapping: sampler.is_some_and(|it| it.memory.has_every_mapping),
@@ -106,7 +111,9 @@ impl Followed {
             sample_bytes: self.heap.unbroken_since().map_or(0, |_| self.heap.sample_bytes),
             has_every_block: self.heap.has_every_block,
             is_unfit_for_probes: self.heap.is_refused,
-            has_private_heap: has_unseen_collector || sampler.is_some_and(|it| it.space().is_go()),
+            has_private_heap: has_unseen_collector
+                || self.managed.runtime.is_some()
+                || sampler.is_some_and(|it| it.space().is_go()),
             has_unseen_collector,
             is_script: self.interpreter.script.is_some(),
             takes_census: self.takes_census(),
@@ -115,9 +122,18 @@ impl Followed {
         self.member.observe(coverage, news, out);
     }
 
-    /// Go's and V8's heaps would be taken for mappings that hold everything.
+    fn unread_runtime(&self) -> Option<&'static str> {
+        let is_unread = self.managed.runtime.is_none()
+            && !self.managed.is_refused()
+            && !self.managed.is_pending();
+        self.sampler.as_ref().filter(|_| is_unread)?.space().unread_runtime()
+    }
+
+    /// A runtime's heap that cannot be read would be taken for mappings that hold everything.
     fn takes_census(&self) -> bool {
-        let is_known = |space: &AddressSpace| !space.is_go() && space.unread_runtime().is_none();
+        let is_known = |space: &AddressSpace| {
+            self.managed.runtime.is_some() || (!space.is_go() && space.unread_runtime().is_none())
+        };
         self.member.policy.heap != HeapMode::Off
             && !self.objects.census.is_refused
             && self.sampler.as_ref().is_some_and(|it| is_known(it.space()))
@@ -141,7 +157,7 @@ impl Followed {
         if self.is_held() {
             self.stage = Stage::Running;
         }
-        (self.tier, self.vitals, self.interpreter, self.objects) = Default::default();
+        (self.tier, self.vitals, self.interpreter, self.managed, self.objects) = Default::default();
         self.wishes_for_mappings = false;
         self.heap.begin_image(now);
         self.sampler.iter_mut().for_each(|sampler| sampler.begin_image(now));
@@ -182,10 +198,8 @@ impl Followed {
                 out.oom_victims.push((self.member.id, self.member.about.clone(), sizes));
             }
             Happening::Attached { files, outcome } => {
-                let is_first = self.heap.tracked_since.is_none();
                 self.heap.note_attached(time, files);
-                let is_go = is_first && self.sampler.as_ref().is_some_and(|it| it.space().is_go());
-                probing::take_outcome(&self.member, &mut self.heap, outcome, is_go, out);
+                probing::take_outcome(&self.member, &mut self.heap, outcome, out);
             }
             Happening::Queued => {
                 let message = "its heap probes wait for others, since --host-budget is spent";
@@ -220,7 +234,11 @@ impl Followed {
             ref of => {
                 let block =
                     if let Sampled::Block { address, .. } = of { Some(*address) } else { None };
-                sampler.take_sample(sample, time, self.interpreter.script.as_deref_mut());
+                let frames = Frames::of(
+                    self.interpreter.script.as_deref_mut(),
+                    self.managed.runtime.as_deref(),
+                );
+                sampler.take_sample(sample, time, frames);
                 block
             }
         };
@@ -263,6 +281,16 @@ impl Followed {
             Job::Pages(reading) => {
                 self.reading_since[1] = None;
                 let news = sampler.map(|sampler| sampler.end_reading(reading));
+                self.observe(news.into_iter().flatten(), out);
+            }
+            Job::Outside(measured) => {
+                self.reading_since[2] = None;
+                if image == self.member.image {
+                    self.managed.end_outside(measured);
+                }
+            }
+            Job::Goroutines(count) => {
+                let news = sampler.map(|sampler| sampler.end_count(count));
                 self.observe(news.into_iter().flatten(), out);
             }
             Job::Survivors(check) => {
@@ -341,9 +369,60 @@ impl Followed {
             );
             self.has_plans = true;
         }
-        if let Some(reading) = self.interpreter.read_collections(now) {
+        let threads = self.vitals.latest.map_or(0, |vitals| vitals.threads);
+        if self.sampler.is_none()
+            && let Some(space) = self.managed.survey(member.thread, threads, modules)
+        {
+            self.managed.open(now, member, &space, kernel, out);
+            self.has_plans = true;
+        }
+        let managed =
+            self.managed.read_collections().inspect(|&it| self.interpreter.log.push(now, it));
+        if let Some(reading) = managed.or_else(|| self.interpreter.read_collections(now)) {
             self.observe([Observation::Collections(reading)], out);
         }
+    }
+
+    /// Begins the slow reads of a managed runtime.
+    pub fn read_managed(&mut self, now: Moment, jobs: &Jobs) {
+        let sizes =
+            self.vitals.latest.filter(|_| self.reading_since[2].is_none()).map(|it| it.sizes);
+        if let Some(outside) = sizes.and_then(|sizes| self.managed.begin_outside(sizes)) {
+            self.reading_since[2] = Some(now);
+            self.submit(Job::Outside(outside), jobs);
+        }
+        let old_age = self.member.window.mul_f64(OLD_AGE_WINDOWS);
+        let sampled =
+            self.sampler.as_mut().map(|it| &mut it.memory).filter(|it| it.since.is_some());
+        let both = sampled.zip(self.managed.runtime.as_ref());
+        if let Some(count) =
+            both.and_then(|(it, runtime)| it.goroutines.begin_count(now, &runtime.heap, old_age))
+        {
+            self.submit(Job::Goroutines(count), jobs);
+        }
+    }
+
+    /// Follows the sampled objects of a managed heap. Returns when to come again.
+    pub fn follow_objects(&mut self) -> Option<Moment> {
+        let runtime =
+            self.managed.runtime.as_ref().filter(|_| self.heap.tracked_since.is_some())?;
+        let (sampling, samples) =
+            (runtime.heap.sampling()?, &mut self.sampler.as_mut()?.memory.objects);
+        if samples.is_none() {
+            *samples = ObjectSamples::begin(self.member.thread, sampling, &runtime.memory)
+                .ok()
+                .map(Box::new);
+        }
+        Some(samples.as_mut()?.tick(
+            sampling,
+            &runtime.memory,
+            self.member.window.mul_f64(OLD_AGE_WINDOWS),
+        ))
+    }
+
+    pub fn language(&self) -> Option<Language> {
+        let managed = self.managed.runtime.as_ref().map(|runtime| runtime.heap.language());
+        managed.or_else(|| Some(self.interpreter.script.as_ref()?.language()))
     }
 
     /// Returns whether they were due. While it seems to grow, pages that it has freed lazily are
@@ -419,7 +498,10 @@ impl Followed {
             self.vitals.size().filter(|_| std::mem::take(&mut self.vitals.is_fresh))
         {
             let open_files = self.vitals.latest.and_then(|vitals| vitals.open_fds);
-            self.observe([Observation::Size { bytes, open_files }], out);
+            let lazily_freed = self.vitals.sharing.map_or(0, |sharing| sharing.lazily_freed);
+            let live = self.managed.size().map(|live| live.saturating_sub(lazily_freed));
+            let (bytes, whole_bytes) = (live.unwrap_or(bytes), live.and(Some(bytes)));
+            self.observe([Observation::Size { bytes, whole_bytes, open_files }], out);
         }
     }
 
@@ -429,14 +511,14 @@ impl Followed {
 
     /// Reads what a leak's event needs beside its evidence, for a process that may get one.
     pub fn read_context(&mut self, targets: &Targets, out: &mut Outbox) {
-        let member = &mut self.member;
+        let (unread, member) = (self.unread_runtime(), &mut self.member);
         if member.program.is_none() && self.vitals.latest.is_some() {
             member.program = process::program(member.thread).map(|path| shorten_path(&path));
         }
         let Some(sampler) = self.sampler.as_mut().filter(|it| it.memory.since.is_some()) else {
             return;
         };
-        if let Some(runtime) = sampler.space().unread_runtime()
+        if let Some(runtime) = unread
             && !std::mem::replace(&mut sampler.memory.was_told_of_runtime, true)
         {
             let message = format!(
@@ -444,7 +526,15 @@ impl Followed {
             );
             member.notice("unknown_runtime", message, out);
         }
-        let headroom = targets.headroom(member.thread);
+        let in_heap = self.managed.heap.and_then(|(_, heap)| {
+            let limit_bytes = heap.limit_bytes?;
+            Some(Headroom { limit_bytes, free_bytes: limit_bytes.saturating_sub(heap.live_bytes) })
+        });
+        let headroom = targets
+            .headroom(member.thread)
+            .into_iter()
+            .chain(in_heap)
+            .min_by_key(|it| it.free_bytes);
         self.observe(headroom.map(Observation::Headroom), out);
     }
 
@@ -475,6 +565,7 @@ impl Followed {
         let probed_in_vain = self.member.policy.heap == HeapMode::On
             && self.heap.tracked_since.is_some()
             && !self.heap.is_refused
+            && self.managed.runtime.is_none()
             && !self.has_heap_figures(unreported);
         // With a loader, it may have ended before memtide saw all that it loaded.
         if let Some(space) =

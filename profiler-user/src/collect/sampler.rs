@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::blocks::BlockSites;
 use super::holdings::Reading;
+use super::managed::{GoroutineCount, GoroutineSites, ObjectSamples};
 use super::mappings::Mappings;
 use super::survivors::{Check, Survivors};
 use crate::analysis::profile::ProfileLog;
@@ -19,9 +20,12 @@ use crate::model::reading::{Block, OwnLosses, PAGE_BYTES};
 use crate::model::record::{Backing, MappedCode, Sample, Sampled, StackCopy};
 use crate::runtime::Allocator;
 use crate::stack::names::Namer;
-use crate::stack::{self, AddressSpace, Catalog, Module, Modules, RawStack, Script};
+use crate::stack::{self, AddressSpace, Catalog, Managed, Module, Modules, RawStack, Script};
 
 const MAX_FAULT_SITES: usize = 1024;
+/// They follow the others that keep the sites of one stack apart.
+const MANAGED_SALT: u8 = Source::Fault as u8 + 3;
+const GOROUTINE_SALT: u8 = MANAGED_SALT + 1;
 /// How long a report may wait for the names in its stacks.
 pub const NAMES_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -54,6 +58,9 @@ pub struct MemorySamples {
     pub has_every_mapping: bool,
     pub blocks: BlockSites,
     pub survivors: Survivors,
+    /// Those in a managed heap. They are there while it has probes.
+    pub objects: Option<Box<ObjectSamples>>,
+    pub goroutines: GoroutineSites,
     pub log: SiteLog,
     /// The user is told once that its runtime cannot be read.
     pub was_told_of_runtime: bool,
@@ -65,6 +72,19 @@ pub struct MemorySamples {
     holders: BTreeMap<SiteId, bool>,
     /// A reading from before this is of evidence that has been discarded.
     valid_from: Moment,
+}
+
+/// What knows the frames of a process that are not native ones.
+pub enum Frames<'a> {
+    Native,
+    Script(&'a mut Script),
+    Managed(&'a Managed),
+}
+
+impl<'a> Frames<'a> {
+    pub fn of(script: Option<&'a mut Script>, managed: Option<&'a Managed>) -> Self {
+        managed.map(Self::Managed).or(script.map(Self::Script)).unwrap_or(Self::Native)
+    }
 }
 
 /// The code that wrote to a watched word.
@@ -100,7 +120,7 @@ impl Sampler {
     }
 
     pub fn forget_heap(&mut self) {
-        (self.memory.blocks, self.memory.survivors) = Default::default();
+        (self.memory.blocks, self.memory.survivors, self.memory.objects) = Default::default();
         self.memory.valid_from = Moment::now();
     }
 
@@ -146,7 +166,7 @@ impl Sampler {
         of: &Sampled,
         copy: &StackCopy,
         time: Moment,
-        script: Option<&mut Script>,
+        frames: &mut Frames<'_>,
     ) -> Option<SiteId> {
         // It keeps apart the sites that one stack has for different reasons.
         let salt = match of {
@@ -157,6 +177,15 @@ impl Sampler {
             }
             Sampled::Written { .. } => Source::Fault as u8 + 2,
             _ => Source::Mmap as u8,
+        };
+        let script = match frames {
+            Frames::Managed(runtime) => {
+                let stack = runtime.unwind(&self.space, copy, true);
+                let purpose = self.purpose(of, &stack, None);
+                return self.catalog.intern(RawStack { purpose, ..stack }, salt);
+            }
+            Frames::Script(script) => Some(&mut **script),
+            Frames::Native => None,
         };
         let (mut stack, extents) = stack::unwind(&self.space, copy);
         stack.purpose = self.purpose(of, &stack, script.as_deref());
@@ -174,13 +203,9 @@ impl Sampler {
     }
 
     /// For a write under a watchpoint. Few of those are kept, so only they are unwound.
-    pub fn site_of_write(
-        &mut self,
-        copy: &StackCopy,
-        script: Option<&mut Script>,
-    ) -> Option<Writer> {
+    pub fn site_of_write(&mut self, copy: &StackCopy, frames: &mut Frames<'_>) -> Option<Writer> {
         let of = Sampled::Written { watchpoint: WatchpointId(0), value: 0 };
-        let site = self.site_of(&of, copy, Moment::now(), script)?;
+        let site = self.site_of(&of, copy, Moment::now(), frames)?;
         self.memory.writers.insert(site);
         self.memory.holders.entry(site).or_default();
         Some(Writer {
@@ -194,8 +219,19 @@ impl Sampler {
         self.memory.blocks.site_of(block).filter(|&site| !self.catalog.is_pool(site))
     }
 
-    pub fn take_sample(&mut self, sample: Sample, time: Moment, script: Option<&mut Script>) {
-        let site = sample.stack.and_then(|copy| self.site_of(&sample.of, &copy, time, script));
+    pub fn take_sample(&mut self, sample: Sample, time: Moment, mut frames: Frames<'_>) {
+        if let (Sampled::Object(object), Frames::Managed(runtime)) = (&sample.of, &frames) {
+            let (Some(samples), Some(sampling)) =
+                (&mut self.memory.objects, runtime.heap.sampling())
+            else {
+                return;
+            };
+            return samples.take(sampling, (sample.thread, time, *object), || {
+                let stack = runtime.unwind(&self.space, sample.stack.as_ref()?, false);
+                self.catalog.intern(stack, MANAGED_SALT)
+            });
+        }
+        let site = sample.stack.and_then(|copy| self.site_of(&sample.of, &copy, time, &mut frames));
         match sample.of {
             Sampled::OnCpu { time } => self.profile.add(None, site, nanos(time)),
             Sampled::InSyscall { name, calls } => self.profile.add(Some(name), site, calls),
@@ -219,7 +255,7 @@ impl Sampler {
                 self.memory.mappings.unmap(range)
             }
             Sampled::Remapped { from, to } => self.memory.mappings.remap(from, to, site),
-            Sampled::Written { .. } => {}
+            Sampled::Written { .. } | Sampled::Object(_) => {}
         }
     }
 
@@ -264,9 +300,11 @@ impl Sampler {
         // Only the probes of memory tell of the code that it maps.
         self.space_is_current &= memory.since.and(self.hooked_since).is_some();
         memory.since?;
-        let sources =
-            Source::ALL.into_iter().filter(|&it| it != Source::Malloc || blocks.is_some());
+        let probed =
+            [blocks.map(|_| Source::Malloc), memory.objects.as_ref().map(|_| Source::Managed)];
+        let sources = probed.into_iter().flatten().chain([Source::Mmap, Source::Fault]);
         let mut reading = Reading::new(now, sources);
+        memory.objects.iter().for_each(|objects| objects.read(&mut reading));
         blocks.iter().for_each(|blocks| {
             memory.blocks.read(blocks, footprint, window.mul_f64(OLD_AGE_WINDOWS), &mut reading)
         });
@@ -286,6 +324,19 @@ impl Sampler {
         reading.into_observations()
     }
 
+    pub fn end_count(&mut self, count: GoroutineCount) -> Vec<Observation> {
+        let Self { memory, catalog, space, .. } = self;
+        if memory.since.is_none_or(|since| count.at < since) {
+            return Vec::new();
+        }
+        memory.goroutines.end_count(count, |returns| {
+            let site =
+                catalog.intern(RawStack::of_returns(space, returns, false), GOROUTINE_SALT)?;
+            memory.holders.entry(site).or_default();
+            Some(site)
+        })
+    }
+
     pub fn begin_check(&mut self, burst: Burst, unfreed: &[Block]) -> Check {
         let allocator = self.allocator();
         self.memory.survivors.begin_check(burst, unfreed, &self.memory.blocks, allocator)
@@ -299,6 +350,8 @@ impl Sampler {
                 .blocks
                 .sites()
                 .chain(memory.survivors.sites())
+                .chain(memory.objects.iter().flat_map(|objects| objects.sites()))
+                .chain(memory.goroutines.sites())
                 .chain(memory.mappings.sites())
                 .chain(memory.writers.iter().copied());
             let faults = memory.faults.keys().flatten().copied();

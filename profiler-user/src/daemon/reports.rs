@@ -89,13 +89,14 @@ pub fn send(
         verdict: history.map(|history| history.sizes.verdict()).unwrap_or_default(),
         growth: history.and_then(|history| history.sizes.memory().slope()),
     };
-    let has_calls = heap != HeapCalls::default();
+    let has_calls = heap.mallocs + heap.frees > 0;
     let has_news = has_calls
         || followed.sampler.is_some()
         || followed.memory_log.has_news(now, &snapshot, window);
     let mut memory = has_news.then(|| Memory {
         process: process.clone(),
         syscall_coverage,
+        managed_live_bytes: followed.managed.live_bytes().filter(|_| ending.is_none()),
         ..followed.memory_log.report(now, snapshot)
     });
     if let Some(memory) = memory.as_mut().filter(|_| has_calls || followed.has_heap_figures(heap)) {
@@ -111,7 +112,7 @@ pub fn send(
         let (process, estimated) = (process.clone(), Some(syscall_coverage.is_some()));
         Body::Syscalls(Syscalls { process, estimated, syscall_coverage, ..calls })
     }));
-    let runtime = followed.interpreter.script.as_ref().map(|script| script.language()).into();
+    let runtime = followed.language().into();
     let gc = followed.interpreter.log.report();
     bodies.extend(gc.map(|gc| Body::Gc(Gc { process: process.clone(), runtime, ..gc })));
     let may_wait = !is_final && followed.awaits_names(now);
@@ -189,6 +190,11 @@ fn held(
                 Some(source == Source::Fault || holding.size > EXACT_RANGE_BYTES as f64);
             let tracking = match source {
                 Source::Malloc => of_heap,
+                Source::Managed => Tracking {
+                    estimated: Some(true),
+                    heap_coverage: None,
+                    tracked_since: history.managed.since.map(|since| emitter.wall_time(since)),
+                },
                 _ => Tracking { estimated, heap_coverage: None, tracked_since },
             };
             let stack = site.and_then(|site| sampler.catalog.stack(site));

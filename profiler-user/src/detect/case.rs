@@ -154,6 +154,14 @@ impl Case {
             let wait = history.window().mul_f64(RELEASE_WINDOWS).min(LONGEST_RELEASE_WAIT);
             return (now - since >= wait).then_some(ClearReason::Released);
         }
+        // A live size stands still between collections, whatever the program does.
+        let collections = &history.collections;
+        if is_stalled
+            && collections.gives_live_size()
+            && !collections.has_run_within(now, history.window() / 2)
+        {
+            return None;
+        }
         if !is_stalled {
             let pause = self.stalled_since.take().map(|since| now - since);
             self.longest_pause = self.longest_pause.max(pause.unwrap_or_default());

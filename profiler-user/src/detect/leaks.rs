@@ -22,21 +22,27 @@ impl Leaks {
         self.cases.iter().filter(|case| case.is_open())
     }
 
+    pub fn open_named(&self) -> impl Iterator<Item = &Named> {
+        self.open_cases().filter_map(|case| case.named.as_ref())
+    }
+
     /// The growth that named leaks account for, or those of one kind, in bytes a second.
     pub fn explained(&self, kind: Option<LeakKind>) -> f64 {
-        let named = self.open_cases().filter_map(|case| case.named.as_ref());
-        named.filter(|it| kind.is_none_or(|kind| kind == it.kind)).map(|it| it.explains).sum()
+        self.open_named()
+            .filter(|it| kind.is_none_or(|kind| kind == it.kind))
+            .map(|it| it.explains)
+            .sum()
     }
 
     pub fn is_open(&self, named: &Named) -> bool {
-        self.open_cases().any(|case| case.named.as_ref().is_some_and(|it| it.is_same(named)))
+        self.open_named().any(|it| it.is_same(named))
     }
 
     /// Whether open leaks account for what a holder gains.
     pub fn explains_holder(&self, growth: &HolderGrowth) -> bool {
-        let named = self.open_cases().filter_map(|case| case.named.as_ref());
-        let own =
-            named.filter(|it| it.held.as_ref().is_some_and(|held| held.holder == growth.holder));
+        let own = self
+            .open_named()
+            .filter(|it| it.held.as_ref().is_some_and(|held| held.holder == growth.holder));
         own.map(|it| it.explains).sum::<f64>() >= growth.bytes_per_sec * MAIN_SHARE
     }
 

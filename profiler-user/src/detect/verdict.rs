@@ -33,7 +33,9 @@ pub struct Named {
     pub bytes_per_sec: f64,
     /// Its share of the process's growth, in bytes a second.
     pub explains: f64,
+    /// Of `malloc`.
     pub blocks_per_sec: f64,
+    pub goroutines_per_sec: Option<f64>,
     pub confidence: f64,
     /// What the code does, as in `allocates {rate} that is not freed`.
     pub wording: &'static str,
@@ -100,6 +102,7 @@ impl Named {
             bytes_per_sec,
             explains: bytes_per_sec,
             blocks_per_sec: 0.0,
+            goroutines_per_sec: None,
             confidence,
             wording: "allocates {rate} that is not freed",
             gauge: Gauge::Holdings,

@@ -21,7 +21,7 @@ fn in_context(history: &History, site: Option<SiteId>) -> Leak {
         process: history.description.process.clone(),
         program: history.description.program.clone(),
         script: history.script(site),
-        unreclaimable_bytes: Some(history.sizes.memory().last() as u64),
+        unreclaimable_bytes: Some(history.whole_bytes),
         limit_bytes: history.headroom.map(|headroom| headroom.limit_bytes),
         urgency: Some(Urgency::Medium),
         ..Leak::default()
@@ -57,9 +57,15 @@ pub fn named(named: &Named, history: &History) -> Option<Leak> {
     // Where only a container's additions were seen, the line that makes its entries is unknown.
     let is_only_keeper =
         named.evidence.contains(&Evidence::ContainerGrows) && named.made_at.is_none();
-    let made_at = history.stack(named.made_at.unwrap_or(named.site)).filter(|_| !is_only_keeper);
+    let made_at = history
+        .stack(named.made_at.unwrap_or(named.site))
+        .filter(|_| !is_only_keeper && named.kind != LeakKind::Goroutine);
+    let goroutines_per_sec = named.goroutines_per_sec.map(hundredths);
     let (deed, held) =
         (named.wording.replace("{rate}", &byte_rate(named.bytes_per_sec)), named.held.as_ref());
+    let deed = deed.replace("{goroutines}", &goroutines_per_sec.unwrap_or_default().to_string());
+    let wait = history.waits.get(&named.site).and_then(|&site| history.stack(site));
+    let deed = deed + &wait.map(|it| format!(", and wait at {}", it.location)).unwrap_or_default();
     let caller = stack.called_from.as_ref().map(|line| format!(", called from {line},"));
     let adder = kept_at.as_ref().filter(|&line| *line != stack.location);
     let message = format!(
@@ -77,7 +83,7 @@ pub fn named(named: &Named, history: &History) -> Option<Leak> {
             .filter(|&it| it > 0.0)
             .map(|it| hundredths((named.explains / it).clamp(0.0, 1.0))),
         message,
-        next_step: Some(next_step(named, stack, history.description.process.pid)),
+        next_step: Some(next_step(named, stack, history)),
         evidence: named.evidence.clone(),
         route: named.route.clone(),
         site: Some(named.site.to_string()),
@@ -85,14 +91,25 @@ pub fn named(named: &Named, history: &History) -> Option<Leak> {
         allocated_at: made_at.map(|it| it.allocated_at.as_ref().unwrap_or(&it.location).clone()),
         called_from: stack.called_from.clone(),
         kept_at,
-        stack: Some(Frame::list(stack)),
+        waits_at: wait.map(|it| it.location.clone()),
+        growth_goroutines_per_sec: goroutines_per_sec,
+        stack: Some(wait.into_iter().chain([stack]).flat_map(Frame::list).collect()),
         truncated: stack.truncated,
         ..with_holder(held, of_memory(history, Some(named.site), named.bytes_per_sec, named.span))
     })
 }
 
-fn next_step(named: &Named, stack: &NamedStack, pid: u32) -> String {
+fn next_step(named: &Named, stack: &NamedStack, history: &History) -> String {
     let (location, holder) = (&stack.location, named.held.as_ref().map(|held| &held.holder));
+    if named.kind == LeakKind::Goroutine {
+        return format!(
+            "Find what should end the goroutines of {location}: a close, a cancel, or room in a channel."
+        );
+    } else if history.is_managed(named.culprit) {
+        let name = holder.map_or("what refers to them", |holder| &holder.name);
+        return format!("Find what should remove these from {name}, or give it a limit.");
+    }
+    let pid = history.description.process.pid;
     let release = if named.kind == LeakKind::Mapping { "unmaps" } else { "frees" };
     let step = match (holder.map(|holder| (holder.kind, &holder.name)), &stack.allocated_at) {
         (Some((HolderKind::ReferenceCount, _)), _) => {
@@ -185,7 +202,7 @@ pub fn cleared(opening: &Leak, reason: ClearReason, history: &History) -> Leak {
         state: LeakState::Cleared,
         reason: Some(reason),
         message: format!("{subject} {ending}."),
-        unreclaimable_bytes: Some(history.sizes.memory().last() as u64),
+        unreclaimable_bytes: Some(history.whole_bytes),
         seconds_to_limit: None,
         urgency: None,
         next_step: None,

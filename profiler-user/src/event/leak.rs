@@ -46,6 +46,7 @@ pub enum Runtime {
     Ruby,
     Python,
     Perl,
+    Go,
 }
 
 impl From<Option<Language>> for Runtime {
@@ -55,6 +56,7 @@ impl From<Option<Language>> for Runtime {
             Some(Language::Python) => Self::Python,
             Some(Language::Ruby) => Self::Ruby,
             Some(Language::Perl) => Self::Perl,
+            Some(Language::Go) => Self::Go,
         }
     }
 }
@@ -70,9 +72,10 @@ pub struct Site {
     pub site: Option<String>,
     pub source: Source,
     /// For `malloc`, bytes asked for and not freed. For `mmap`, mapped bytes that are resident or
-    /// swapped. For `fault`, bytes first touched here, whether or not they are still held.
+    /// swapped. For `fault`, bytes first touched here, whether or not they are still held. For
+    /// `managed`, objects that have outlived collections. For `goroutine`, their stacks.
     pub live_bytes: u64,
-    /// The blocks, mappings or pages behind `live_bytes`.
+    /// The blocks, mappings, pages, objects or goroutines behind `live_bytes`.
     pub live_count: u64,
     /// For `mmap`, the address space that is mapped, touched or not.
     pub reserved_bytes: Option<u64>,
@@ -107,6 +110,8 @@ pub enum LeakKind {
     Fragmentation,
     /// Open files grow.
     Descriptor,
+    /// A `go` statement starts goroutines that do not end.
+    Goroutine,
     /// Memory grows, and the evidence singles out no stack.
     #[default]
     Unattributed,
@@ -186,6 +191,9 @@ pub struct Leak {
     pub growth_bytes_per_sec: Option<f64>,
     /// For `descriptor`, how fast open files grow.
     pub growth_fds_per_sec: Option<f64>,
+    /// For `goroutine`, how fast they grow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub growth_goroutines_per_sec: Option<f64>,
     /// The span of time over which the growth was judged: the window, or longer where it needs that.
     pub span_ns: Option<u64>,
     /// What it has added since memtide saw it begin. Null for `descriptor`.
@@ -216,7 +224,7 @@ pub struct Leak {
     /// For `heap` and `mapping`, the guilty stack's id.
     pub site: Option<String>,
     /// For `heap` and `mapping`, the innermost frame of the application, or else the library's function
-    /// that was called.
+    /// that was called. For `goroutine`, the `go` statement.
     pub location: Option<String>,
     /// For those kinds, the innermost frame outside the allocator. It may be deep in a library.
     pub allocated_at: Option<String>,
@@ -224,12 +232,16 @@ pub struct Leak {
     pub called_from: Option<String>,
     /// The line that adds the objects to their container.
     pub kept_at: Option<String>,
+    /// For `goroutine`, the line at which most of them wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits_at: Option<String>,
     /// The class, type or package of what piles up.
     pub type_name: Option<String>,
     /// What holds it, with its container, such as `app.SESSIONS (dict, 48,211 entries, +160/s)`.
     pub holder: Option<String>,
     pub holder_kind: Option<HolderKind>,
-    /// For `heap` and `mapping`, the guilty stack, innermost frame first.
+    /// For `heap` and `mapping`, the guilty stack, innermost frame first. For `goroutine`, the stack that
+    /// they wait in, and then the `go` statement.
     pub stack: Option<Vec<Frame>>,
     /// Whether the outer end of the stack is missing.
     pub truncated: bool,

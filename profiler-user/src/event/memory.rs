@@ -41,7 +41,11 @@ pub struct Memory {
     pub pss_bytes: Option<u64>,
     /// Resident memory that no other process shares. Refreshed a few times a window.
     pub private_bytes: Option<u64>,
-    /// The slope of anonymous, shared and swapped memory over the window.
+    /// For a runtime that manages its heap, what its last collection left there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub managed_live_bytes: Option<u64>,
+    /// The slope of anonymous, shared and swapped memory over the window. A managed heap counts by
+    /// what is live in it.
     pub growth_bytes_per_sec: Option<f64>,
     pub verdict: Verdict,
     /// Bytes mapped by `mmap`, and gained by `mremap`.

@@ -22,7 +22,8 @@ pub struct Pace {
     limit: Duration,
 }
 
-fn cpu_time() -> Duration {
+/// That of the calling thread.
+pub fn cpu_time() -> Duration {
     Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }
 

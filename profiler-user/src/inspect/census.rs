@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
@@ -15,6 +16,7 @@ use super::{Reading, Site};
 use crate::host::resident::Meter;
 use crate::model::census::{Container, Holder, HolderKind, Holdings, TypeCount};
 use crate::model::ids::{Address, ContainerId, Moment, Pid};
+use crate::runtime::managed::Heap;
 use crate::runtime::objects::{self, INTERNAL_TYPE, Objects, Specimen};
 use crate::stack::Variables;
 
@@ -27,6 +29,8 @@ const MAX_CONTAINERS_EACH: usize = 8;
 pub struct Request {
     pub at: Moment,
     pub thread: Pid,
+    /// Where it has a managed heap, only that is read.
+    pub heap: Option<Arc<dyn Heap>>,
     pub sites: Vec<Site>,
     /// Those that watchpoints saw made.
     pub objects: Vec<Address>,
@@ -55,6 +59,9 @@ pub struct Guide {
 }
 
 pub fn take(request: &Request, meter: impl Meter + 'static) -> Result<Answer> {
+    if let Some(heap) = &request.heap {
+        return super::managed::take(request, &**heap, meter);
+    }
     let (mut reading, mut symbols) = (Reading::open(request.thread, meter)?, Variables::default());
     let mut survey = reading.survey(true, reading.script.is_some());
     let (mut paths, mut notes) =

@@ -10,6 +10,7 @@ mod classes;
 mod findings;
 mod glibc;
 mod holders;
+mod managed;
 mod notes;
 mod paths;
 mod queue;
@@ -138,7 +139,7 @@ impl Reading {
                 && self
                     .space
                     .modules()
-                    .any(|module| module.allocator().is_some() && !module.layout.is_go);
+                    .any(|module| module.allocator().is_some() && !module.layout.is_go());
         let (memory, mut script) =
             (&mut self.memory, self.script.as_mut().map(|(_, objects)| objects));
         script.iter_mut().for_each(|script| script.list(memory, &mut show));

@@ -11,8 +11,8 @@ use crate::model::ids::{
 };
 use crate::model::reading::{PAGE_BYTES, Sizes, Usage};
 use crate::model::record::{
-    Backing, Ending, Happening, Identity, MappedCode, Record, Sample, Sampled, ScriptCopy,
-    ScriptStep, StackCopy,
+    Backing, Ending, Happening, Identity, ManagedObject, MappedCode, Record, Sample, Sampled,
+    ScriptCopy, ScriptStep, StackCopy,
 };
 use crate::model::traffic::{Call, Gauges, Payload, RequestFingerprint, Role, SocketId, ThreadId};
 
@@ -140,6 +140,12 @@ fn sample(bytes: &[u8], with_stack: bool) -> Option<Sample> {
     let range = raw.address..raw.address.saturating_add(raw.length);
     let of = match raw.header.kind {
         record_kind::BLOCK => Sampled::Block { address: Address(raw.address), bytes: raw.length },
+        record_kind::MANAGED_OBJECT => {
+            let raw::SpanState { generation, class, slots_ahead } = bytemuck::cast(raw.old_length);
+            let (address, bytes, span) =
+                (Address(raw.address), raw.length, Address(raw.old_address));
+            Sampled::Object(ManagedObject { address, bytes, span, generation, class, slots_ahead })
+        }
         record_kind::ON_CPU => Sampled::OnCpu { time: profiling::TICK },
         record_kind::IN_SYSCALL => {
             let name = x86_64::syscall_name(raw.address as u32, raw.address >> 32 != 0)?;
@@ -167,7 +173,7 @@ fn sample(bytes: &[u8], with_stack: bool) -> Option<Sample> {
         ip: raw.ip,
         sp: raw.sp,
         bp: raw.bp,
-        ip_is_return: raw.header.kind == record_kind::BLOCK,
+        ip_is_return: matches!(raw.header.kind, record_kind::BLOCK | record_kind::MANAGED_OBJECT),
         hidden_return: (raw.hidden_slot, raw.hidden_return),
         bottom: raw.sp & !(STACK_CHUNK_BYTES - 1),
         bytes: native.to_vec(),

@@ -167,6 +167,8 @@ fn cookie(process: ProcessId, placement: &Placement) -> u64 {
         Action::Release => action::RELEASE,
         Action::OwnRelease => action::OWN_RELEASE,
         Action::Exit => action::EXIT,
+        Action::TakeSlot => action::TAKE_SLOT,
+        Action::TakeSpan => action::TAKE_SPAN,
         Action::CreateObject { .. } => action::CREATE_OBJECT,
     };
     let [first, second] = placement.arguments;

@@ -39,6 +39,7 @@ pub enum Language {
     Python,
     Ruby,
     Perl,
+    Go,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

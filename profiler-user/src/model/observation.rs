@@ -28,9 +28,13 @@ pub enum Observation {
     Described(Box<Description>),
     /// It comes after each change.
     Coverage(Coverage),
-    /// Unreclaimable memory. The process is judged in each step that has one.
+    /// Unreclaimable memory, with a managed heap counted by what is live in it. The process is judged
+    /// in each step that has one.
     Size {
         bytes: u64,
+        /// With all of that heap.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        whole_bytes: Option<u64>,
         open_files: Option<u64>,
     },
     Collections(Collections),
@@ -49,6 +53,8 @@ pub enum Observation {
         source: Source,
         sites: Vec<(Option<SiteId>, Holding)>,
     },
+    /// For each site that starts goroutines, the stack that most of its recent ones wait in.
+    Waits(Vec<(SiteId, SiteId)>),
     /// A site has all its names. Until then it cannot be blamed.
     Named {
         site: SiteId,
@@ -140,7 +146,8 @@ pub enum Gap {
     Samples,
 }
 
-/// The evidence for a site: heap blocks, mappings, or sampled page faults, which prove nothing.
+/// The evidence for a site: heap blocks, mappings, sampled page faults, which prove nothing, objects in
+/// Go's heap, or goroutines.
 #[derive(
     Clone,
     Copy,
@@ -161,10 +168,13 @@ pub enum Source {
     Malloc,
     Mmap,
     Fault,
+    Managed,
+    Goroutine,
 }
 
 impl Source {
-    pub const ALL: [Self; 3] = [Self::Malloc, Self::Mmap, Self::Fault];
+    pub const ALL: [Self; 5] =
+        [Self::Malloc, Self::Mmap, Self::Fault, Self::Managed, Self::Goroutine];
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -178,6 +188,9 @@ pub struct Holding {
     /// The bytes of its blocks that were freed when old, since heap probes came.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub expired: f64,
+    /// The samples behind it, where their spacing is not `Coverage::sample_bytes`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub samples: f64,
 }
 
 fn is_zero(figure: &f64) -> bool {
@@ -191,7 +204,7 @@ impl Holding {
     }
 
     pub const fn new(count: f64, size: f64, used: f64) -> Self {
-        Self { count, size, used, expired: 0.0 }
+        Self { count, size, used, expired: 0.0, samples: 0.0 }
     }
 
     pub fn times(self, factor: f64) -> Self {
@@ -206,6 +219,7 @@ impl Holding {
             size: self.size.round(),
             used: self.used.round(),
             expired: self.expired.round(),
+            samples: self.samples.round(),
         }
     }
 }
@@ -216,6 +230,7 @@ impl AddAssign for Holding {
         self.size += other.size;
         self.used += other.used;
         self.expired += other.expired;
+        self.samples += other.samples;
     }
 }
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 // A walker's plan is only offsets, which would gain nothing by a second form.
 pub use profiler_common::{
-    Collector, NO_FIELD, PerlFields, PythonFields, RubyFields, ScriptPlan, ThreadList, language,
+    Collector, GoFields, NO_FIELD, PerlFields, PythonFields, RubyFields, ScriptPlan, ThreadList,
+    language,
 };
 
 use super::ids::{Address, FileOffset, Pid, ProcessId, TargetSet};
@@ -25,6 +26,8 @@ pub enum Action {
     Release,
     OwnRelease,
     Exit,
+    TakeSlot,
+    TakeSpan,
     /// The kernel raises the word at this offset while it is probed, which makes Ruby pass there.
     CreateObject {
         semaphore: FileOffset,

@@ -179,4 +179,18 @@ pub struct Collections {
     /// The objects that the next collection will look at.
     pub young_objects: Option<u64>,
     pub old_object_bytes: Option<u64>,
+    /// For a runtime whose resident size says little, since it sizes its heap as it likes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heap: Option<ManagedSize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ManagedSize {
+    /// What the last collection left. Zero before the first.
+    pub live_bytes: u64,
+    /// The stacks that the runtime keeps among its heap's pages.
+    pub stack_bytes: u64,
+    pub limit_bytes: Option<u64>,
+    /// Whether `live_bytes` may include garbage that only a fuller collection frees.
+    pub has_old_garbage: bool,
 }

@@ -98,6 +98,7 @@ pub enum Sampled {
         address: Address,
         bytes: u64,
     },
+    Object(ManagedObject),
     Faults {
         bytes: u64,
     },
@@ -125,6 +126,19 @@ pub enum Sampled {
     },
     /// Where the traced call with the same thread and time was made.
     TracedCall,
+}
+
+/// A new object in a heap that a runtime manages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ManagedObject {
+    pub address: Address,
+    pub bytes: u64,
+    /// The runtime's record of the pages that it is in, with that record's generation and class.
+    pub span: Address,
+    pub generation: u32,
+    pub class: u16,
+    /// The objects of its class that its thread makes from it on, before another is sampled.
+    pub slots_ahead: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

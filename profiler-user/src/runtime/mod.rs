@@ -4,6 +4,7 @@ mod cxx;
 mod glibc;
 pub mod interpreter;
 mod jemalloc;
+pub mod managed;
 mod mimalloc;
 mod musl;
 pub mod objects;

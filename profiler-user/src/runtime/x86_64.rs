@@ -220,6 +220,46 @@ pub fn first_variable(code: &[u8], address: u64) -> Option<u64> {
     body.find(uses_variable).map(|it| it.ip_rel_memory_address())
 }
 
+/// The variables that some code uses, in order: each with whether only its address is taken.
+pub fn variables(code: &[u8], address: u64) -> impl Iterator<Item = (u64, bool)> {
+    let body = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
+    body.filter(Instruction::is_ip_rel_memory_operand)
+        .map(|it| (it.ip_rel_memory_address(), it.mnemonic() == Mnemonic::Lea))
+}
+
+/// The variable whose address some Go code passes first to `callee`, as it does a method's receiver.
+pub fn receiver(code: &[u8], address: u64, callee: u64) -> Option<u64> {
+    let mut taken = None;
+    for it in Decoder::with_ip(64, code, address, DecoderOptions::NONE) {
+        if it.is_call_near() && it.near_branch_target() == callee {
+            return taken;
+        } else if it.op0_register() == Cpu::RAX {
+            let is_address = it.mnemonic() == Mnemonic::Lea && it.is_ip_rel_memory_operand();
+            taken = is_address.then(|| it.ip_rel_memory_address());
+        }
+    }
+    None
+}
+
+/// From the thread pointer to the first of a thread's variables that some code reads. It wraps.
+pub fn thread_variable(code: &[u8]) -> Option<u64> {
+    let body: Vec<_> = Decoder::new(64, code, DecoderOptions::NONE).into_iter().collect();
+    let at = body.iter().position(|it| it.segment_prefix() == Cpu::FS)?;
+    // Code that may be loaded anywhere puts the offset in a register first.
+    match body[at].memory_base() {
+        Cpu::None => Some(body[at].memory_displacement64()),
+        _ => body[..at].last()?.try_immediate(1).ok(),
+    }
+}
+
+/// The probes on each `ret` of a function that has only instructions in it.
+pub fn returns(offset: FileOffset, code: &[u8], action: Action) -> Vec<Placement> {
+    let body = Decoder::with_ip(64, code, offset.0, DecoderOptions::NONE).into_iter();
+    body.filter(|it| it.flow_control() == FlowControl::Return)
+        .map(|it| Placement { stepped: true, hot: true, ..at_call(FileOffset(it.ip()), action) })
+        .collect()
+}
+
 /// The offset of the field that a function with no branches loads last, and returns.
 pub fn returned_field(code: &[u8]) -> Option<u32> {
     let body = Decoder::new(64, code, DecoderOptions::NONE).into_iter();

@@ -12,6 +12,7 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
 use object::{LittleEndian, ReadCache, ReadCacheOps, ReadRef};
 
 use crate::model::ids::{FileOffset, LinkAddress};
+use crate::runtime::managed::go;
 
 /// The most that is read from one file for one purpose, whatever sizes the file claims.
 const MAX_READ_BYTES: u64 = 256 << 20;
@@ -47,7 +48,7 @@ pub struct Layout {
     pub interpreter: Option<Vec<u8>>,
     pub eh_frame: Option<Span>,
     pub has_dwarf: bool,
-    pub is_go: bool,
+    pub go: Option<go::Sections>,
 }
 
 impl Layout {
@@ -115,7 +116,34 @@ impl Layout {
         self.eh_frame =
             section(".eh_frame").and_then(|it| span(it.file_range(LE)?, it.sh_addr(LE)));
         self.has_dwarf = section(".debug_info").is_some();
-        self.is_go = section(".gopclntab").or_else(|| section(".go.buildinfo")).is_some();
+        let addresses = |name| {
+            let (start, bytes) = section(name).map(|it| (it.sh_addr(LE), it.sh_size(LE)))?;
+            Some(start..start.checked_add(bytes)?)
+        };
+        self.go =
+            section(".gopclntab").or_else(|| section(".go.buildinfo")).map(|_| go::Sections {
+                build_info: addresses(".go.buildinfo").unwrap_or_default(),
+                module: addresses(".go.module")
+                    .or_else(|| addresses(".noptrdata"))
+                    .unwrap_or_default(),
+            });
+    }
+
+    pub fn is_go(&self) -> bool {
+        self.go.is_some()
+    }
+
+    /// Up to `length` bytes from an address, and where they are in the file.
+    pub fn read_at(
+        &self,
+        file: &File,
+        address: LinkAddress,
+        length: u64,
+    ) -> Option<(FileOffset, Vec<u8>)> {
+        const MAX_BYTES: u64 = 1 << 16;
+        let mut offsets = self.offsets_from(address)?;
+        offsets.end = offsets.end.min(offsets.start.saturating_add(length.min(MAX_BYTES)));
+        Some((FileOffset(offsets.start), read_range(file, &offsets)?))
     }
 
     pub fn is_readable(&self) -> bool {

@@ -39,8 +39,9 @@ impl RawStack {
         }
         let code: Vec<Code<'_>> = frames.iter().map(code).collect();
         let own: Vec<&Frame> = own.into_iter().map(|index| &frames[index]).collect();
-        let in_library =
-            frames.iter().find(|frame| frame.language.is_some() && frame.file.is_some());
+        let in_library = frames.iter().find(|frame| {
+            (frame.language.is_some() && frame.file.is_some()) || self::code(frame).is_go_library()
+        });
         let allocating = own.first().copied().or(in_library).or(frames.first());
         let blamed = blamed(&own);
         let innermost = own.get(blamed).copied().or(allocating);
@@ -54,7 +55,8 @@ impl RawStack {
         // One line reached by many paths is one leak. A native one's caller is part of the key,
         // because that line may be in a wrapper that memtide does not know, or in a library.
         let is_own_call = |frame: &Frame| blamed > 0 && !self::code(frame).is_packaged();
-        let may_be_wrapper = innermost.is_some_and(|it| it.language.is_none() && !is_own_call(it));
+        let may_be_wrapper = innermost
+            .is_some_and(|it| it.language.is_none() && !self::code(it).is_go() && !is_own_call(it));
         let caller = own.get(blamed + 1).filter(|_| may_be_wrapper);
         let mut hasher = DefaultHasher::new();
         (
@@ -130,7 +132,7 @@ fn is_librarys(frame: &Frame, stack: &[&Frame]) -> bool {
 }
 
 fn is_entry(function: &str) -> bool {
-    ["main", "_start", "<module>", "<main>", "<top (required)>"].contains(&function)
+    ["main", "main.main", "_start", "<module>", "<main>", "<top (required)>"].contains(&function)
 }
 
 fn is_own_code(spot: &Spot, frame: &Frame, is_script: bool) -> bool {

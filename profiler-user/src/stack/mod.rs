@@ -4,7 +4,9 @@ mod catalog;
 mod cfi;
 mod debug_files;
 mod elf;
+mod go;
 mod location;
+mod managed;
 mod module;
 pub mod names;
 mod script;
@@ -15,6 +17,7 @@ mod unwind;
 mod variables;
 
 pub use catalog::Catalog;
+pub use managed::Managed;
 pub use module::{Module, Modules};
 pub use script::Script;
 pub use space::AddressSpace;

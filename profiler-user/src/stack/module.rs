@@ -9,12 +9,14 @@ use std::sync::Arc;
 
 use super::cfi::UnwindTable;
 use super::debug_files::{self, DebugFiles};
-use super::elf::{self, Layout};
+use super::elf::Layout;
+use super::go::GoModule;
 use super::symbolizer::Name;
 use super::symbols;
 use crate::host::files::Root;
 use crate::model::ids::{FileOffset, LinkAddress};
 use crate::model::plan::{Action, Placement};
+use crate::runtime::interpreter::Unfit;
 use crate::runtime::{self, Allocator, Symbol, Symbols, interpreter};
 
 pub struct Module {
@@ -34,6 +36,7 @@ pub struct Module {
     /// Without return probes, and with them.
     placements: [OnceCell<Option<Arc<[Placement]>>>; 2],
     object_placements: OnceCell<Vec<Placement>>,
+    go: OnceCell<Result<GoModule, Unfit>>,
 }
 
 impl Module {
@@ -62,6 +65,14 @@ impl Module {
 
     pub fn interpreter(&self) -> Option<&'static interpreter::Kind> {
         interpreter::Kind::find(|name| self.symbol(name).is_some())
+    }
+
+    /// `None` unless Go has built it.
+    pub fn go(&self) -> Option<&Result<GoModule, Unfit>> {
+        self.layout
+            .go
+            .as_ref()
+            .map(|sections| self.go.get_or_init(|| GoModule::read(self, sections)))
     }
 
     /// The name of the runtime that it holds, if that has a heap which memtide cannot read.
@@ -113,10 +124,7 @@ impl Module {
 
 impl runtime::Code for Module {
     fn read(&self, address: LinkAddress, length: u64) -> Option<(FileOffset, Vec<u8>)> {
-        const MAX_BYTES: u64 = 1 << 16;
-        let mut offsets = self.layout.offsets_from(address)?;
-        offsets.end = offsets.end.min(offsets.start.saturating_add(length.min(MAX_BYTES)));
-        Some((FileOffset(offsets.start), elf::read_range(&self.file, &offsets)?))
+        self.layout.read_at(&self.file, address, length)
     }
 
     fn function_end(&self, address: LinkAddress) -> Option<LinkAddress> {
@@ -168,6 +176,7 @@ impl Modules {
             allocator: OnceCell::new(),
             placements: Default::default(),
             object_placements: OnceCell::new(),
+            go: OnceCell::new(),
         });
         self.recent.truncate(Self::RECENT - 1);
         self.recent.push_front(module.clone());

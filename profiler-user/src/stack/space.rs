@@ -122,7 +122,7 @@ impl AddressSpace {
     }
 
     pub fn is_go(&self) -> bool {
-        self.modules().any(|module| module.layout.is_go)
+        self.modules().any(|module| module.layout.is_go())
     }
 
     /// The kernel kills a thread whose probed calls return in another order than they began. Probes
@@ -147,7 +147,7 @@ impl AddressSpace {
     /// The likely reason that none of its modules has an allocator, with the remedy if there is one.
     pub fn why_no_allocator(&self) -> &'static str {
         if self.is_go() {
-            "it is a Go program, whose allocator cannot be probed safely"
+            "it is a Go program whose runtime cannot be read"
         } else if self.modules().all(|module| !module.layout.is_readable()) {
             "it is not a well-formed program for x86-64"
         } else {

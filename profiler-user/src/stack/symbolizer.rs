@@ -4,6 +4,7 @@
 //! child, the worst that a file can do is lose its own names, and the memory goes back when idle.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
@@ -17,6 +18,7 @@ use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
+use super::go::GoNames;
 use crate::model::text::clip;
 
 const MAX_HEAP_BYTES: u64 = 2 << 30;
@@ -63,10 +65,15 @@ pub fn serve() -> Result<()> {
             .filter(|_| !modules.contains_key(&request.module))
             .and_then(fetch);
         nix::unistd::alarm::set(MAX_SECONDS_PER_REQUEST);
-        let symbols =
-            modules.entry(request.module).or_insert_with(|| Symbols::read(&request, fetched));
-        let response: Response =
-            request.addresses.iter().map(|&address| symbols.frames(address)).collect();
+        let (go, symbols, fetched) = modules
+            .entry(request.module)
+            .or_insert_with(|| (GoNames::open(&request.file), OnceCell::new(), fetched));
+        let frames = |&address: &u64| {
+            go.as_ref().and_then(|go| go.frames(address)).unwrap_or_else(|| {
+                symbols.get_or_init(|| Symbols::read(&request, fetched.as_deref())).frames(address)
+            })
+        };
+        let response: Response = request.addresses.iter().map(frames).collect();
         nix::unistd::alarm::cancel();
         writeln!(io::stdout(), "{}", serde_json::to_string(&response)?)?;
     }
@@ -91,7 +98,7 @@ struct Symbols {
 }
 
 impl Symbols {
-    fn read(request: &Request, fetched: Option<PathBuf>) -> Self {
+    fn read(request: &Request, fetched: Option<&Path>) -> Self {
         let parse = |bytes| Elf::parse(bytes).ok();
         let binary = map(&request.file).and_then(parse);
         let is_right =
@@ -99,7 +106,7 @@ impl Symbols {
         let debug = request
             .debug_file
             .as_deref()
-            .or(fetched.as_deref())
+            .or(fetched)
             .and_then(map)
             .filter(is_right)
             .and_then(parse);

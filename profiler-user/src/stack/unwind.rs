@@ -49,14 +49,30 @@ pub struct RawStack {
 /// Cheap to compare, and good only within one run. Most stacks have been seen before.
 pub type StackKey = Vec<(u64, u64)>;
 
+impl Spot {
+    fn at(space: &AddressSpace, address: Address) -> Self {
+        let in_file = |(module, at): (&Rc<Module>, _)| Self::InFile(module.clone(), at);
+        space.find(address).map_or(Self::Anonymous(address), in_file)
+    }
+
+    pub(super) fn key(&self) -> (u64, u64) {
+        match self {
+            Self::InFile(module, offset) => (module.serial, offset.0),
+            Self::Anonymous(address) => (0, address.0),
+            Self::Script(spot) => (u64::MAX, spot.key),
+        }
+    }
+}
+
 impl RawStack {
+    /// From return addresses, innermost first.
+    pub fn of_returns(space: &AddressSpace, returns: &[Address], truncated: bool) -> Self {
+        let in_call = |after: &Address| Spot::at(space, Address(after.0.wrapping_sub(1)));
+        Self { spots: returns.iter().map(in_call).collect(), truncated, purpose: Purpose::Plain }
+    }
+
     pub fn key(&self) -> StackKey {
-        let key = |spot: &Spot| match spot {
-            Spot::InFile(module, offset) => (module.serial, offset.0),
-            Spot::Anonymous(address) => (0, address.0),
-            Spot::Script(spot) => (u64::MAX, spot.key),
-        };
-        self.spots.iter().map(key).chain([(0, self.purpose as u64)]).collect()
+        self.spots.iter().map(Spot::key).chain([(0, self.purpose as u64)]).collect()
     }
 
     /// Whether the code that called the C library is a runtime whose heap memtide cannot read.
@@ -111,13 +127,12 @@ pub fn unwind(space: &AddressSpace, copy: &StackCopy) -> (RawStack, Vec<Range<u6
     while spots.len() < limit {
         let address = Address(frame.ip.wrapping_sub(frame.ip_is_return.into()));
         let found = space.find(address);
-        spots.push(
-            found.map_or(Spot::Anonymous(address), |(module, at)| Spot::InFile(module.clone(), at)),
-        );
+        spots.push(Spot::at(space, address));
 
         let rule = found
-            .and_then(|(module, at)| module.unwind_table()?.rule(module.layout.link_address(at)?));
-        let has_frame_pointers = found.is_none_or(|(module, _)| module.layout.is_go);
+            .and_then(|(module, at)| module.unwind_table()?.rule(module.layout.link_address(at)?))
+            .or_else(|| go_rule(found?, frame));
+        let has_frame_pointers = found.is_none_or(|(module, _)| module.layout.is_go());
         let caller = match rule {
             Some(rule) => walker.apply(rule, frame),
             None if has_frame_pointers => walker.apply(FRAME_POINTER, frame),
@@ -131,6 +146,24 @@ pub fn unwind(space: &AddressSpace, copy: &StackCopy) -> (RawStack, Vec<Range<u6
         }
     }
     (RawStack { spots, truncated, purpose: Purpose::Plain }, extents)
+}
+
+/// Where Go's frame pointers do not do: at a goroutine's start, and where a function may not have set its own.
+fn go_rule((module, at): (&Rc<Module>, FileOffset), frame: Frame) -> Option<Rule> {
+    if frame.ip_is_return {
+        return (frame.bp == 0 && module.layout.is_go()).then_some(Rule::Outermost);
+    }
+    let bytes = module.go()?.as_ref().ok()?.frame_bytes(module, module.layout.link_address(at)?)?;
+    (frame.bp != frame.sp.wrapping_add(bytes).wrapping_sub(WORD)).then_some(Rule::Caller {
+        cfa: Value {
+            base: Base::Sp,
+            offset: bytes.checked_add(WORD)?.try_into().ok()?,
+            load: false,
+        },
+        return_address: Value { base: Base::Cfa, offset: -8, load: true },
+        bp: None,
+        is_signal: false,
+    })
 }
 
 struct Walker<'a> {

@@ -79,6 +79,8 @@ pub fn source(source: Source) -> &'static str {
         Source::Malloc => "malloc",
         Source::Mmap => "mmap",
         Source::Fault => "fault",
+        Source::Managed => "managed",
+        Source::Goroutine => "goroutine",
     }
 }
 
@@ -88,6 +90,8 @@ pub fn pieces(source: Source, count: u64) -> String {
         Source::Malloc => "block",
         Source::Mmap => "mapping",
         Source::Fault => "page",
+        Source::Managed => "object",
+        Source::Goroutine => "goroutine",
     };
     units::counted(count, noun)
 }
@@ -98,6 +102,7 @@ pub fn kind(kind: LeakKind) -> &'static str {
         LeakKind::Mapping => "mapping",
         LeakKind::Fragmentation => "fragmentation",
         LeakKind::Descriptor => "descriptor",
+        LeakKind::Goroutine => "goroutine",
         LeakKind::Unattributed => "unattributed",
     }
 }

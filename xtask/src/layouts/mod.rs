@@ -1,5 +1,6 @@
 //! Derives an interpreter's layout from its own headers: gcc describes them, and gdb answers.
 
+mod go;
 mod perl;
 mod python;
 mod ruby;
@@ -24,6 +25,8 @@ pub enum Headers {
     Ruby { ruby: PathBuf, source: Option<PathBuf> },
     /// From the folder CORE of a build with threads
     Perl { core: PathBuf },
+    /// From a release's `go` command
+    Go { go: PathBuf },
 }
 
 /// A name, and C expressions of which the first that a version has is its value. `type.field`
@@ -45,6 +48,7 @@ pub fn run(headers: &Headers) -> Result<()> {
     host::install_packages(&["gcc", "gdb"])?;
     let scratch = tempfile::tempdir()?;
     let stub = match headers {
+        Headers::Go { go } => return go::add(go, scratch.path()),
         Headers::Python { include } => python::stub(include),
         Headers::Ruby { ruby, source } => ruby::stub(ruby, source.as_deref(), scratch.path())?,
         Headers::Perl { core } => perl::stub(core, scratch.path())?,
@@ -71,12 +75,17 @@ pub fn run(headers: &Headers) -> Result<()> {
             ensure!(layout.contains_key(*name), "this version has none of {expressions:?}");
         }
         let file = host::root().join(folder).join(stub.language).with_extension("json");
-        let mut layouts: BTreeMap<String, BTreeMap<String, u64>> =
-            serde_json::from_slice(&fs::read(&file)?)?;
-        layouts.insert(version.clone(), layout);
-        fs::write(&file, serde_json::to_string_pretty(&layouts)? + "\n")?;
-        println!("{} {version} is in {}", stub.language, file.display());
+        store(&file, &version, layout)?;
     }
+    Ok(())
+}
+
+fn store(file: &Path, version: &str, layout: BTreeMap<String, u64>) -> Result<()> {
+    let mut layouts: BTreeMap<String, BTreeMap<String, u64>> =
+        serde_json::from_slice(&fs::read(file)?)?;
+    layouts.insert(version.to_owned(), layout);
+    fs::write(file, serde_json::to_string_pretty(&layouts)? + "\n")?;
+    println!("{version} is in {}", file.display());
     Ok(())
 }
 
@@ -95,11 +104,16 @@ fn evaluate(object: &Path, fields: &[Field]) -> Result<BTreeMap<String, u64>> {
         }
     }
     let answers = String::from_utf8(gdb.output().context("cannot start gdb")?.stdout)?;
-    let answer = |line: &str| {
+    Ok(figures(&answers))
+}
+
+/// From lines of a name and a number.
+fn figures(lines: &str) -> BTreeMap<String, u64> {
+    let figure = |line: &str| {
         let (name, value) = line.split_once(' ')?;
         Some((name.to_owned(), value.parse().ok()?))
     };
-    Ok(answers.lines().filter_map(answer).collect())
+    lines.lines().filter_map(figure).collect()
 }
 
 fn include_flag(folder: &Path) -> String {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use self::keepers::Keepers;
 use self::makers::Makers;
-use super::sampler::{Sampler, Writer};
+use super::sampler::{Frames, Sampler, Writer};
 use crate::host::process;
 use crate::host::resident::{Resident, Unmetered};
 use crate::inspect::census::{Answer, Guide, Request};
@@ -22,7 +22,6 @@ use crate::model::plan::Subject;
 use crate::model::record::StackCopy;
 use crate::model::traffic::RouteId;
 use crate::model::wish::Pile;
-use crate::stack::Script;
 
 /// Each costs up to a fifth of its budget, so these stay within a fifth of the host's default.
 pub const MAX_WATCHED_PROCESSES: usize = 4;
@@ -186,7 +185,7 @@ impl Watch {
         (subject, budget_percent): (Subject, f64),
         kernel: &Kernel,
         sampler: &mut Sampler,
-        mut script: Option<&mut Script>,
+        mut frames: Frames<'_>,
     ) -> Result<Moment, String> {
         let (now, watchpoints) = (Moment::now(), kernel.watchpoints()?);
         if now < self.next_tick {
@@ -208,7 +207,7 @@ impl Watch {
             account: &mut self.account,
             watchpoints,
             has_new_threads: &|started| kernel.new_threads(subject.process) != started,
-            site_of: &mut |stack| sampler.site_of_write(stack, script.as_deref_mut()),
+            site_of: &mut |stack| sampler.site_of_write(stack, &mut frames),
         };
         let registers = REGISTERS - usize::from(self.keepers.is_some());
         let slots = self.guide.objects.as_mut();

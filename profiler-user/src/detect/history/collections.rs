@@ -72,6 +72,9 @@ impl CollectionHistory {
         let Some((first, last)) = self.readings.first().zip(self.readings.last()) else {
             return Garbage::RuledOut;
         };
+        if last.heap.is_some_and(|heap| !heap.has_old_garbage) {
+            return Garbage::RuledOut;
+        }
         let settling = window.mul_f64(SETTLING_WINDOWS);
         // Major collections are so far apart that one during a warm-up says nothing of what follows.
         let growth_before = if last.sweeps_lazily { window } else { settling };
@@ -107,6 +110,11 @@ impl CollectionHistory {
         self.latest[0] != Moment(0) && now - self.latest[0] <= span
     }
 
+    /// Whether the process's size has only what was live in its heap at the last collection.
+    pub fn gives_live_size(&self) -> bool {
+        self.readings.last().is_some_and(|last| last.heap.is_some())
+    }
+
     pub fn sweeps_lazily(&self) -> bool {
         self.readings.last().is_some_and(|last| last.sweeps_lazily)
     }
@@ -138,6 +146,7 @@ mod tests {
         sweeps_lazily: true,
         young_objects: None,
         old_object_bytes: None,
+        heap: None,
     };
 
     /// The first second at which growth since second 0 is more than possible garbage.

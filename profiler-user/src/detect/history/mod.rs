@@ -52,6 +52,13 @@ pub struct History {
     pub bursts: BurstHistory,
     pub mappings: SiteHistory,
     pub faults: SiteHistory,
+    /// Its scale is the runtime's own count, so it has no breaks between bursts.
+    pub managed: SiteHistory,
+    pub goroutines: SiteHistory,
+    /// For each site that starts goroutines, where they were last seen to wait.
+    pub waits: BTreeMap<SiteId, SiteId>,
+    /// Its last size with all of a managed heap, live or not.
+    pub whole_bytes: u64,
     pub containers: Containers,
     pub censuses: Censuses,
     pub routes: RouteShares,
@@ -90,6 +97,10 @@ impl History {
             bursts,
             mappings,
             faults,
+            managed: SiteHistory::default(),
+            goroutines: SiteHistory::default(),
+            waits: BTreeMap::new(),
+            whole_bytes: 0,
             containers,
             censuses: Censuses::default(),
             routes,
@@ -104,7 +115,8 @@ impl History {
         match observation {
             Observation::Described(description) => self.description = (**description).clone(),
             Observation::Coverage(coverage) => self.cover(*coverage),
-            &Observation::Size { bytes, open_files } => {
+            &Observation::Size { bytes, whole_bytes, open_files } => {
+                self.whole_bytes = whole_bytes.unwrap_or(bytes);
                 self.sizes.push(now, bytes, open_files, window)
             }
             Observation::Collections(reading) => self.collections.push(now, *reading, window),
@@ -124,7 +136,10 @@ impl History {
                 }
                 Source::Mmap => self.mappings.push(*at, sites, window),
                 Source::Fault => self.faults.push(*at, sites, window),
+                Source::Managed => self.managed.push(*at, sites, window),
+                Source::Goroutine => self.goroutines.push(*at, sites, window),
             },
+            Observation::Waits(waits) => self.waits = waits.iter().copied().collect(),
             Observation::Named { site, stack } => drop(self.stacks.insert(*site, stack.clone())),
             Observation::Forgotten(sites) => {
                 sites.iter().for_each(|it| drop(self.stacks.remove(it)))
@@ -149,14 +164,15 @@ impl History {
         if is_new_sampling
             || (coverage.heap_since != before.heap_since && before.heap_since.is_some())
         {
-            self.last_heap_sites = self.summaries(Source::Malloc);
-            (self.heap, self.heap_calls, self.net_blocks, self.bursts) = Default::default();
+            self.last_heap_sites = self.heap_summaries();
+            (self.heap, self.managed, self.heap_calls, self.net_blocks, self.bursts) =
+                Default::default();
             self.allocated_bytes = Timeline::default();
             self.heap_level.0 = self.heap_level.1;
         }
         if is_new_sampling {
             (self.mappings, self.faults, self.containers) = Default::default();
-            (self.stacks, self.last_heap_sites) = Default::default();
+            (self.goroutines, self.waits, self.stacks, self.last_heap_sites) = Default::default();
         }
     }
 
@@ -199,6 +215,8 @@ impl History {
             Source::Malloc => &self.heap,
             Source::Mmap => &self.mappings,
             Source::Fault => &self.faults,
+            Source::Managed => &self.managed,
+            Source::Goroutine => &self.goroutines,
         }
     }
 
@@ -270,8 +288,12 @@ impl History {
         kind: LeakKind,
         culprit: CulpritId,
     ) -> Option<CulpritCurves> {
-        let holdings =
-            if kind == LeakKind::Heap { self.watched_heap(now)? } else { &self.mappings };
+        let holdings = match kind {
+            LeakKind::Heap if self.is_managed(culprit) => &self.managed,
+            LeakKind::Heap => self.watched_heap(now)?,
+            LeakKind::Goroutine => &self.goroutines,
+            _ => &self.mappings,
+        };
         let own = self.stacks.iter().filter(|(_, stack)| stack.blame.culprit == culprit);
         let sites: Vec<SiteId> = own.map(|(&site, _)| site).collect();
         Some(CulpritCurves {
@@ -282,9 +304,18 @@ impl History {
         })
     }
 
+    /// Whether it holds objects in a managed heap.
+    pub fn is_managed(&self, culprit: CulpritId) -> bool {
+        self.managed.sites().any(|site| self.blame(site).is_some_and(|it| it.culprit == culprit))
+    }
+
     /// How fast a culprit has made blocks that last, since heap probes last came.
     pub fn lasting_bytes_per_sec(&self, now: Moment, culprit: CulpritId) -> Option<f64> {
         let is_own = |site| self.blame(site).is_some_and(|blame| blame.culprit == culprit);
+        if self.is_managed(culprit) {
+            let own: Vec<SiteId> = self.managed.sites().filter(|&site| is_own(site)).collect();
+            return self.managed.curve_of(&own, |held| held.size).slope();
+        }
         if let Some(heap) = self.unbroken_heap() {
             let held: f64 =
                 heap.sites().filter(|&site| is_own(site)).map(|site| heap.latest(site).size).sum();
@@ -340,9 +371,13 @@ impl History {
         self.ranked(source, MAX_SUMMARIES).into_iter().filter_map(summary).collect()
     }
 
+    fn heap_summaries(&self) -> Vec<SiteSummary> {
+        [Source::Malloc, Source::Managed].into_iter().flat_map(|it| self.summaries(it)).collect()
+    }
+
     /// Heap blocks and mappings, or page faults where neither is known.
     pub fn largest_sites(&self) -> Vec<SiteSummary> {
-        let mut sites = self.summaries(Source::Malloc);
+        let mut sites = self.heap_summaries();
         if sites.is_empty() {
             sites.clone_from(&self.last_heap_sites);
         }

@@ -14,7 +14,7 @@ use crate::detect::verdict::Named;
 use crate::event::{Evidence, LeakKind};
 use crate::model::frame::Purpose;
 use crate::model::ids::{CulpritId, SiteId};
-use crate::model::observation::Holding;
+use crate::model::observation::{Holding, Source};
 
 /// The code to blame for some sites, with where their holdings are.
 pub struct Culprit<'a> {
@@ -22,7 +22,7 @@ pub struct Culprit<'a> {
     id: CulpritId,
     sites: Vec<SiteId>,
     holdings: &'a SiteHistory,
-    is_sampled: bool,
+    source: Source,
 }
 
 /// What one culprit has held over a span.
@@ -49,18 +49,22 @@ pub struct Candidate {
 
 /// All that hold blocks or mappings. `heap` is `None` unless it was watched without a break.
 pub fn culprits<'a>(facts: &Facts<'a>, heap: Option<&'a SiteHistory>) -> Vec<Culprit<'a>> {
-    let (history, mappings) = (facts.history, &facts.history.mappings);
-    let of = |kind, holdings: &'a SiteHistory, wanted: fn(Purpose) -> bool| {
-        let is_sampled = kind == LeakKind::Heap && heap.is_some();
+    let history = facts.history;
+    let of = |kind, source, wanted: fn(Purpose) -> bool| {
+        let holdings = history.of(source);
         let culprits = history.culprits(holdings, |blame| wanted(blame.purpose)).into_iter();
-        culprits.map(move |(id, sites)| Culprit { kind, id, sites, holdings, is_sampled })
+        culprits.map(move |(id, sites)| Culprit { kind, id, sites, holdings, source })
     };
     let blocks = match heap {
-        Some(heap) => of(LeakKind::Heap, heap, |purpose| purpose != Purpose::Pool),
+        Some(_) => of(LeakKind::Heap, Source::Malloc, |purpose| purpose != Purpose::Pool),
         // A large block that `realloc` moves with `mremap` shows even without heap probes.
-        None => of(LeakKind::Heap, mappings, |purpose| purpose == Purpose::OneBlock),
+        None => of(LeakKind::Heap, Source::Mmap, |purpose| purpose == Purpose::OneBlock),
     };
-    blocks.chain(of(LeakKind::Mapping, mappings, |purpose| purpose == Purpose::Plain)).collect()
+    blocks
+        .chain(of(LeakKind::Mapping, Source::Mmap, |purpose| purpose == Purpose::Plain))
+        .chain(of(LeakKind::Heap, Source::Managed, |_| true))
+        .chain(of(LeakKind::Goroutine, Source::Goroutine, |_| true))
+        .collect()
 }
 
 impl Curves {
@@ -75,6 +79,17 @@ impl Culprit<'_> {
     /// The bytes that it has asked for and still holds.
     pub fn size(&self) -> f64 {
         self.sites.iter().map(|&site| self.holdings.latest(site).size).sum()
+    }
+
+    /// The bytes that one of its samples stands for. Zero where all is counted.
+    fn sample_bytes(&self, facts: &Facts<'_>) -> f64 {
+        let samples =
+            || self.sites.iter().map(|&site| self.holdings.latest(site).samples).sum::<f64>();
+        match self.source {
+            Source::Malloc => facts.history.coverage.sample_bytes as f64,
+            Source::Managed => self.size() / samples().max(1.0),
+            _ => 0.0,
+        }
     }
 
     fn curves(&self, of: impl Fn(fn(&Holding) -> f64) -> Curve) -> Curves {
@@ -115,14 +130,14 @@ impl Culprit<'_> {
         let is_one_buffer = count.rise() <= 1.0;
         let judged = match self.kind {
             LeakKind::Heap if grows(size) && !(is_one_buffer && fills_and_is_enlarged) => size,
+            LeakKind::Goroutine => Some(size).filter(|size| grows(size))?,
             _ if fills_and_is_enlarged => used,
             _ => return None,
         };
-        let sample_bytes =
-            if self.is_sampled { facts.history.coverage.sample_bytes as f64 } else { 0.0 };
+        let (sample_bytes, sees_frees) = (self.sample_bytes(facts), self.source != Source::Mmap);
         let least_expired =
             (size.rise() * LEAST_EXPIRED_SHARE).max(sample_bytes * LEAST_EXPIRED_SAMPLES);
-        let has_expiry = self.is_sampled && !is_one_buffer && expired.rise() >= least_expired;
+        let has_expiry = sees_frees && !is_one_buffer && expired.rise() >= least_expired;
         // A collector that sweeps late frees even the garbage of a request when it is old.
         let sweeps_lazily = facts.history.collections.sweeps_lazily();
         let evicts = has_expiry && !expires_steadily && !sweeps_lazily;
@@ -134,15 +149,22 @@ impl Culprit<'_> {
             explains: used.rate()?.per_sec,
             ..Named::heap(self.id, site, rate, span, CONFIDENCE_MATCHED)
         };
-        if self.is_sampled {
-            verdict.blocks_per_sec = count.rate()?.per_sec;
-            verdict
-                .evidence
-                .extend((!has_expiry && !is_one_buffer).then_some(Evidence::OldBlocksStay));
-        }
-        if self.kind == LeakKind::Mapping {
-            (verdict.kind, verdict.wording) =
-                (self.kind, "maps {rate} that it uses and does not unmap");
+        verdict.kind = self.kind;
+        verdict.evidence.extend(
+            (sees_frees && !has_expiry && !is_one_buffer).then_some(Evidence::OldBlocksStay),
+        );
+        match (self.kind, self.source) {
+            (_, Source::Malloc) => verdict.blocks_per_sec = count.rate()?.per_sec,
+            (_, Source::Managed) => verdict.wording = "allocates {rate} that stays in use",
+            (LeakKind::Mapping, _) => {
+                verdict.wording = "maps {rate} that it uses and does not unmap"
+            }
+            (LeakKind::Goroutine, _) => {
+                verdict.wording = "starts {goroutines} goroutines a second that do not end";
+                verdict.goroutines_per_sec = Some(count.rate()?.per_sec);
+                verdict.bytes_per_sec = verdict.explains.max(rate);
+            }
+            _ => {}
         }
         // Each sample that is replaced by another adds to the error, until all have been.
         let uncertain = size.rise() + 2.0 * expired.rise().clamp(0.0, size.last());
@@ -204,12 +226,11 @@ pub fn needed(
             needed.in_caches += candidate.verdict.explains;
         }
         // One block that is enlarged replaces nothing, so it is real growth whatever else grows.
+        // So is a count of goroutines, which has those from before memtide came.
+        let is_whole = candidate.is_one_buffer || candidate.verdict.kind == LeakKind::Goroutine;
         let fits = growth.is_some_and(|it| candidate.verdict.explains <= it.per_sec * RATE_MATCH);
-        let by_size = if candidate.is_one_buffer && fits && by_size == Role::Unknown {
-            Role::Needed
-        } else {
-            by_size
-        };
+        let by_size =
+            if is_whole && fits && by_size == Role::Unknown { Role::Needed } else { by_size };
         let confidence = match (by_size, by_count) {
             (Role::Needed, Role::Needed | Role::Unknown) => CONFIDENCE_MATCHED,
             (Role::Unknown, Role::Needed) => CONFIDENCE_COUNTED,

@@ -242,6 +242,7 @@ impl<'a> Facts<'a> {
                 Obstacle::SmallObjects
             }
             HeapMode::Auto if history.watched_heap(self.now).is_none() => Obstacle::Budget,
+            _ if history.collections.gives_live_size() => Obstacle::NoMatch,
             _ if history
                 .allocation_rate(self.now)
                 .is_some_and(|it| it < bytes_per_sec * FLAT_SHARE) =>
@@ -258,6 +259,8 @@ impl<'a> Facts<'a> {
         let (growth, obstacle, waited) = self.unexplained_growth()?;
         let wait = match obstacle {
             Obstacle::SmallObjects | Obstacle::Budget => patience(self.window()),
+            // Its samples count once they have outlived some collections.
+            _ if self.history.managed.since.is_some() => patience(self.window()),
             _ => self.window().mul_f64(UNNAMED_WAIT_WINDOWS),
         };
         // Probes came when a long span first showed the growth, and need as long again.
@@ -267,7 +270,11 @@ impl<'a> Facts<'a> {
 
     /// The sites that grow fastest.
     pub fn suspects(&self) -> Vec<SiteSummary> {
-        let sites = Source::ALL.into_iter().flat_map(|source| self.history.summaries(source));
+        // Any line that makes an object may be the first to touch a managed heap's pages.
+        let is_telling =
+            |&it: &Source| it != Source::Fault || !self.history.collections.gives_live_size();
+        let sites =
+            Source::ALL.into_iter().filter(is_telling).flat_map(|it| self.history.summaries(it));
         let mut suspects: Vec<_> = sites.filter(|it| it.growth_bytes_per_sec > Some(0.0)).collect();
         suspects.sort_by_key(|it| std::cmp::Reverse(it.growth_bytes_per_sec.unwrap_or(0.0) as u64));
         suspects.truncate(MAX_SUSPECTS);

@@ -42,5 +42,6 @@ rules! {
     second_leaks,
     known_bounds,
     holders,
+    shared_holders,
     lost_samples,
 }

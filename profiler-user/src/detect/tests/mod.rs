@@ -57,7 +57,7 @@ fn holdings(source: Source, first: u64, sites: &[Held<'_>], time: f64) -> Observ
 }
 
 fn size(bytes: f64) -> Observation {
-    Observation::Size { bytes: bytes as u64, open_files: None }
+    Observation::Size { bytes: bytes as u64, whole_bytes: None, open_files: None }
 }
 
 impl Run {

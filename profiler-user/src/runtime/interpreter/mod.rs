@@ -68,7 +68,7 @@ pub trait Interpreter {
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unfit {
     /// It has not set itself up yet.
     NotStarted,
@@ -138,26 +138,26 @@ pub(super) fn differs() -> Unfit {
 pub struct Memory(pub Contents);
 
 impl Memory {
-    fn get<T: Pod>(&self, object: u64, offset: u32) -> Option<T> {
+    pub(super) fn get<T: Pod>(&self, object: u64, offset: u32) -> Option<T> {
         let mut value = T::zeroed();
         let address = Address(object.checked_add(offset.into())?);
         self.0.read(address, bytemuck::bytes_of_mut(&mut value)).ok().map(|()| value)
     }
 
-    fn word(&self, object: u64, offset: u32) -> Option<u64> {
+    pub(super) fn word(&self, object: u64, offset: u32) -> Option<u64> {
         self.get(object, offset)
     }
 
-    fn pointer(&self, object: u64, offset: u32) -> Option<u64> {
+    pub(super) fn pointer(&self, object: u64, offset: u32) -> Option<u64> {
         self.word(object, offset).filter(|&pointer| pointer != 0)
     }
 
-    fn bytes(&self, object: u64, offset: u32, length: usize) -> Option<Vec<u8>> {
+    pub(super) fn bytes(&self, object: u64, offset: u32, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
         self.0.read(Address(object.checked_add(offset.into())?), &mut bytes).ok().map(|()| bytes)
     }
 
-    fn c_string(&self, address: u64) -> Option<String> {
+    pub(super) fn c_string(&self, address: u64) -> Option<String> {
         let bytes = self.0.read_up_to(Address(address), MAX_TEXT_BYTES).ok()?;
         let text = bytes.split(|&byte| byte == 0).next().filter(|text| !text.is_empty())?;
         Some(String::from_utf8_lossy(text).into_owned())

@@ -171,6 +171,7 @@ impl Interpreter for Ruby {
         let field = |offset| memory.word(self.heap, self.trusted(offset)?);
         let sweeping_ns = field(layout.heap_sweeping_ns).unwrap_or(0);
         Some(Collections {
+            heap: None,
             count,
             time: field(layout.heap_marking_ns)
                 .map(|ns| Duration::from_nanos(ns.saturating_add(sweeping_ns))),

@@ -27,6 +27,7 @@ pub fn open(language: Language, linked: Linked<'_>) -> Result<Box<dyn Objects>, 
         Language::Python => python::open(linked),
         Language::Ruby => ruby::open(linked),
         Language::Perl => perl::open(linked),
+        _ => Err(Unfit::Unknown(format!("{language:?} is no interpreter"))),
     }
 }
 

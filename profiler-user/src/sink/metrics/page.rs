@@ -91,11 +91,12 @@ const DAEMON: [Metric<Health>; 7] = [
     ("dropped_events_total", "Events that outputs dropped.", |it| Some(it.dropped_events as f64)),
 ];
 
-const LEAK_KINDS: [(LeakKind, &str); 5] = [
+const LEAK_KINDS: [(LeakKind, &str); 6] = [
     (LeakKind::Heap, "heap"),
     (LeakKind::Mapping, "mapping"),
     (LeakKind::Fragmentation, "fragmentation"),
     (LeakKind::Descriptor, "descriptor"),
+    (LeakKind::Goroutine, "goroutine"),
     (LeakKind::Unattributed, "unattributed"),
 ];
 

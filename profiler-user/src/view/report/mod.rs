@@ -159,6 +159,8 @@ impl Report<'_> {
         match self.source() {
             None => "Memory held at the last report",
             Some(Source::Malloc) => "Heap held at the last report",
+            Some(Source::Managed) => "Lasting objects at the last report",
+            Some(Source::Goroutine) => "Stacks of goroutines at the last report",
             Some(Source::Mmap) => "Mappings held at the last report",
             Some(Source::Fault) => "Memory first touched (suspects only: it may have been freed)",
         }

@@ -260,6 +260,7 @@ impl Interpreter for Python {
             }
         }
         Some(Collections {
+            heap: None,
             count,
             time: layout.stats_seconds.and(Duration::try_from_secs_f64(seconds).ok()),
             thorough,
