@@ -1,6 +1,8 @@
 //! The CPU time that each tracer adds to one operation in a tight loop.
 
-use memtide_tests::Process;
+use std::time::Duration;
+
+use memtide_tests::{Event, Events, Process, Value};
 
 use crate::sample::{Sample, interleave};
 use crate::table::Table;
@@ -79,4 +81,13 @@ impl Added {
 
 pub fn start() -> Process {
     Process::ready(&mut crate::workload("tight_loop.c").command())
+}
+
+/// The probes' own account of their cost, in percent of a CPU. Reports must come each second.
+pub fn most_in_a_window(events: &[Value], window: Duration) -> f64 {
+    let costs: Vec<f64> =
+        events.of("health").iter().map(|it| it.float("probe_cost_percent")).collect();
+    let means =
+        costs.windows(window.as_secs() as usize).map(|it| it.iter().sum::<f64>() / it.len() as f64);
+    means.fold(0.0, f64::max)
 }

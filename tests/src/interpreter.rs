@@ -50,9 +50,15 @@ impl Language {
 /// The program of a package of the same name.
 #[track_caller]
 pub fn from_conda_forge(package: &str, version: &str) -> PathBuf {
+    installed(&format!("{package}-{version}/bin/{package}"))
+}
+
+/// A program among the other versions.
+#[track_caller]
+pub fn installed(path: &str) -> PathBuf {
     let folder = env::var_os("MEMTIDE_INTERPRETERS")
         .expect("`cargo xtask test --full` installs other versions, and sets MEMTIDE_INTERPRETERS");
-    let program = Path::new(&folder).join(format!("{package}-{version}/bin/{package}"));
+    let program = Path::new(&folder).join(path);
     assert!(
         program.exists(),
         "{} is missing: `cargo xtask test --full` installs it",
@@ -74,7 +80,8 @@ impl Interpreter {
 /// How a location ends, for the line that ends with this comment.
 pub fn marked_line(script: &Path, comment: &str) -> String {
     let text = std::fs::read_to_string(script).unwrap();
+    let marks = ["#", "//"].map(|start| format!("{start} {comment}"));
     let line =
-        text.lines().position(|line| line.ends_with(&format!("# {comment}"))).expect(comment);
+        text.lines().position(|line| marks.iter().any(|it| line.ends_with(it))).expect(comment);
     format!("({}:{})", script.file_name().unwrap().display(), line + 1)
 }

@@ -9,6 +9,7 @@ mod check;
 mod client;
 pub mod corpus;
 mod event;
+pub mod go;
 mod interpreter;
 mod memtide;
 mod namespace;

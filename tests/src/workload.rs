@@ -14,6 +14,8 @@ pub struct Workload {
     source: PathBuf,
     compiler: String,
     flags: Vec<String>,
+    /// More files of its Go package.
+    siblings: Vec<PathBuf>,
 }
 
 /// A command that runs `tests/workloads/SOURCE`, built the default way.
@@ -32,7 +34,18 @@ impl Workload {
             Some("rs") => ("rustc", "-O -g -Dwarnings --edition=2024"),
             _ => panic!("no compiler is known for {}", source.display()),
         };
-        Self { source, compiler: compiler.to_owned(), flags: Vec::new() }.flags(flags)
+        Self { source, compiler: compiler.to_owned(), flags: Vec::new(), siblings: Vec::new() }
+            .flags(flags)
+    }
+
+    /// Adds a file beside its source.
+    pub fn with(mut self, name: &str) -> Self {
+        self.siblings.push(self.source.with_file_name(name));
+        self
+    }
+
+    pub fn source(&self) -> &Path {
+        &self.source
     }
 
     pub fn compiler(self, compiler: &str) -> Self {
@@ -79,11 +92,14 @@ impl Workload {
 
     fn compile(&self, output: &Path) {
         let mut command = Command::new(require::program(&self.compiler));
-        if self.compiler == "go" {
+        if self.source.extension().is_some_and(|end| end == "go") {
+            let uses_c = fs::read_to_string(&self.source).unwrap().contains("import \"C\"");
+            command.env("GOCACHE", crate::target_dir().join("workloads/go"));
             command
-                .env("GOCACHE", crate::target_dir().join("workloads/go"))
-                .env("CGO_ENABLED", "0");
-            command.arg("build").args(&self.flags).arg("-o").arg(output).arg(&self.source);
+                .env("CGO_ENABLED", if uses_c { "1" } else { "0" })
+                .arg("build")
+                .args(&self.flags);
+            command.arg("-o").arg(output).arg(&self.source).args(&self.siblings);
         } else {
             command.arg(&self.source).args(&self.flags).arg("-o").arg(output);
         }
@@ -97,6 +113,7 @@ impl Workload {
         let siblings = fs::read_dir(self.source.parent().unwrap()).unwrap();
         let mut inputs: Vec<PathBuf> = siblings.map(|entry| entry.unwrap().path()).collect();
         inputs.retain(|path| *path == self.source || path.extension().is_some_and(|e| e == "h"));
+        inputs.extend(self.siblings.iter().cloned());
         inputs.sort();
         let mut hasher = DefaultHasher::new();
         self.hash(&mut hasher);

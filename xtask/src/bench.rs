@@ -12,6 +12,7 @@ use crate::host;
 const PACKAGES: &[&str] = &[
     "bpfcc-tools",          // memleak, a peer
     "g++",                  // the workloads and the corpus
+    "golang-go",            // workloads in Go
     "gunicorn",             // requests
     "jq",                   // a peer of report
     "libbpf-tools",         // syscount, a peer
@@ -54,6 +55,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     host::install_packages(PACKAGES)?;
     bench.env("MEMTIDE_CACHE", host::cache()?);
+    bench.env("MEMTIDE_INTERPRETERS", crate::test::install_interpreters()?);
     if env::var_os("MEMTIDE_BIN").is_none() {
         host::run(host::cargo().args(["build", "--locked", "--release", "--package=memtide"]))?;
         let target = env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use memtide_tests::{Events, Memtide, Process, Signal, Workload, scratch, workload};
+use memtide_tests::{Events, Memtide, Process, Signal, Workload, go, proc, scratch, workload};
 
 use crate::options::Options;
 use crate::table::Table;
@@ -24,6 +24,8 @@ fn programs() -> Vec<(&'static str, Command)> {
     let others = [
         ("fibers-in-malloc", fibers("-fno-builtin")),
         ("fibers-in-a-lock", fibers("-DIN_LOCKS -Wl,--no-as-needed -ljemalloc")),
+        ("oldest-go", go::workload("stacks", go::OLDEST).command()),
+        ("newest-go", go::workload("stacks", go::NEWEST[2]).command()),
     ];
     TRICKS.map(trick).into_iter().chain(others).collect()
 }
@@ -41,6 +43,7 @@ pub fn run(options: &Options, targets: &mut Targets) {
         Memtide::watch(&format!("--config {} --interval 1m", config.display())).unchecked();
 
     let (began, mut changes) = (Instant::now(), 0);
+    let mut attachments = vec![0; running.len()];
     while began.elapsed() < options.duration.unwrap_or(DURATION) {
         write(["on", "off"][changes % 2]);
         // They are at work when the change reaches them.
@@ -48,16 +51,22 @@ pub fn run(options: &Options, targets: &mut Targets) {
         for (_, process) in running.iter_mut().filter(|(_, it)| it.status().is_none()) {
             process.send("again");
         }
-        changes += 1;
         thread::sleep(SPACING);
+        for ((_, process), count) in
+            running.iter().zip(&mut attachments).filter(|_| changes % 2 == 0)
+        {
+            *count +=
+                usize::from(process.status().is_none() && proc::breakpoints(process.pid()) > 0);
+        }
+        changes += 1;
     }
     let events = memtide.stop();
     let mut table = Table::new(&["case", "attachments", "frees seen", "outcome"]);
-    for (name, process) in &running {
+    for ((name, process), attachments) in running.iter().zip(attachments) {
         let outcome = process.status().map_or("alive".to_owned(), |status| status.to_string());
         table.row(&[
             name,
-            &(changes / 2),
+            &attachments,
             &events.about(process.pid()).total("free_count"),
             &outcome,
         ]);

@@ -8,6 +8,7 @@ mod healthy;
 mod heap;
 mod inspect;
 mod lifecycle;
+mod managed;
 mod real_leaks;
 mod report;
 mod requests;
@@ -53,6 +54,7 @@ pub const ALL: &[Suite] = &[
         about: "verdicts beside churn of the same class",
         run: small_objects::run,
     },
+    Suite { name: "managed", about: "verdicts in heaps that a runtime manages", run: managed::run },
     Suite { name: "tasks", about: "the leaking route under uvicorn", run: tasks::run },
     Suite { name: "real-leaks", about: "verdicts on released packages", run: real_leaks::run },
     Suite { name: "healthy", about: "verdicts on healthy servers", run: healthy::run },

@@ -87,13 +87,9 @@ fn watch(language: Language, run: usize) -> Run {
             kept.display()
         );
     }
-    let costs: Vec<f64> =
-        events.of("health").iter().map(|it| it.float("probe_cost_percent")).collect();
-    let means =
-        costs.windows(WINDOW.as_secs() as usize).map(|it| it.iter().sum::<f64>() / it.len() as f64);
     Run {
         seconds,
         blames_churn: leaks.iter().any(|it| is_on(it, "churns")),
-        cost_percent: means.fold(0.0, f64::max),
+        cost_percent: crate::cost::most_in_a_window(&events, WINDOW),
     }
 }

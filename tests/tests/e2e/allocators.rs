@@ -206,17 +206,6 @@ fn assert_no_allocator(memtide: &mut Memtide, pid: u32) {
 }
 
 #[test]
-fn go_gets_a_notice_and_keeps_its_fault_sites() {
-    let mut target = Process::ready(&mut workload("goroutines.go"));
-    let mut memtide = judge(&target);
-    assert_no_allocator(&mut memtide, target.pid());
-    target.ask("grow");
-    memtide.wait_for("a fault site in main.remember", |event| {
-        event["source"] == "fault" && event.functions().contains(&"main.remember")
-    });
-}
-
-#[test]
 fn a_stripped_static_binary_gets_a_notice_and_keeps_its_mapping_sites() {
     let mut command = Workload::new("leak.c").flags("-static -s").command();
     let target = Process::ready(command.arg("mapping"));

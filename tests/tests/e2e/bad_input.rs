@@ -161,13 +161,6 @@ fn doctor_passes_this_host_and_names_a_processs_allocator() {
 }
 
 #[test]
-fn doctor_says_that_go_cannot_have_heap_probes() {
-    let target = Process::ready(&mut workload("goroutines.go"));
-    let outcome = outcome(&format!("doctor --pid {}", target.pid()));
-    assert!(outcome.stdout.contains("Go"), "{outcome:?}");
-}
-
-#[test]
 fn doctor_exits_1_with_the_remedy_for_what_is_missing() {
     for (outcome, remedy) in [
         (as_nobody("doctor"), "root"),

@@ -7,6 +7,7 @@ mod cgroups;
 mod compatibility;
 mod corpus;
 mod debug_files;
+mod go;
 mod guest;
 mod heap;
 mod hostile;

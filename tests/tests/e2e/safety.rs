@@ -97,8 +97,8 @@ fn a_process_whose_main_thread_has_exited_is_unharmed() {
 
 #[test]
 fn go_is_unharmed() {
-    let expected = output_alone(&mut workload("goroutines.go"), 3);
-    let mut memtide = Memtide::run("--sample-bytes 1", &workload("goroutines.go"));
+    let expected = output_alone(&mut workload("go/stacks.go"), 3);
+    let mut memtide = Memtide::run("--sample-bytes 1", &workload("go/stacks.go"));
     (0..3).for_each(|_| memtide.process.send("again"));
     memtide.finish();
     assert_eq!(memtide.wait().stdout, expected);
