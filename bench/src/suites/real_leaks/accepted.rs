@@ -28,7 +28,10 @@ impl Accepted {
         let (function, place) = location.rsplit_once(" (").unwrap_or((location, ""));
         // Rust puts a path before a name, and gcc a suffix such as `.part.0` after it.
         let name = function.rsplit("::").next().and_then(|name| name.split(['.', '<']).next());
+        // A case in Go lists whole names, and Go puts a suffix such as `.func1` after a closure's.
+        let outside_closures = function.split_once(".func").map_or(function, |(outer, _)| outer);
         self.functions.contains(&function)
+            || self.functions.contains(&outside_closures)
             || name.is_some_and(|name| self.functions.contains(&name))
             || self.lines.iter().any(|line| place.strip_suffix(')') == Some(line))
     }
@@ -57,6 +60,23 @@ mod tests {
         assert!(accepted().contains("block in handle (shop.py:12)"));
         for location in ["handle (shop.py:13)", "handle (shop.py:120)", "handle (workshop.py:12)"] {
             assert!(!accepted().contains(location), "{location}");
+        }
+    }
+
+    #[test]
+    fn a_function_in_go_is_accepted_by_its_whole_name() {
+        let functions = &["net/http.(*Transport).roundTrip"];
+        let accepted = Accepted { functions, lines: vec!["shop.go:12".into()] };
+        for (location, is_accepted) in [
+            ("net/http.(*Transport).roundTrip (transport.go:600)", true),
+            ("net/http.(*Transport).roundTrip", true),
+            ("net/http.(*Transport).roundTrip.func1 (transport.go:610)", true),
+            ("main.(*Shop).order (shop.go:12)", true),
+            ("net/http.(*persistConn).roundTrip (transport.go:2600)", false),
+            ("net/http.(*Transport).roundTripper (transport.go:700)", false),
+            ("main.(*Shop).order (shop.go:13)", false),
+        ] {
+            assert_eq!(accepted.contains(location), is_accepted, "{location}");
         }
     }
 

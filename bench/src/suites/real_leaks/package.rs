@@ -18,6 +18,8 @@ pub enum Package {
     /// From PyPI, for Debian's Python.
     Wheel(&'static str),
     Crate(&'static str),
+    /// Go's standard library, with its toolchain from conda-forge.
+    Go,
 }
 
 impl Package {
@@ -25,6 +27,7 @@ impl Package {
         match self {
             Self::Interpreter(language) => language.name(),
             Self::Library { name, .. } | Self::Wheel(name) | Self::Crate(name) => name,
+            Self::Go => "go-nocgo",
         }
     }
 
@@ -49,6 +52,10 @@ impl Package {
                 Language::Python.debian().command(source, &folder)
             }
             Self::Crate(name) => Command::new(build_with_crate(name, version, source, &folder)),
+            Self::Go => {
+                install_from_conda_forge(&pin, &folder);
+                Command::new(build_with_go(source, &folder))
+            }
         }
     }
 }
@@ -97,6 +104,20 @@ fn build_with_crate(name: &str, version: &str, source: &Path, folder: &Path) -> 
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     run(cargo.args(["build", "-q", "--release", "--target-dir=target"]).current_dir(folder));
     folder.join("target/release/service")
+}
+
+fn build_with_go(source: &Path, folder: &Path) -> PathBuf {
+    let program = folder.join("services").join(source.file_stem().unwrap());
+    let mut go = Command::new(folder.join("bin/go"));
+    go.env("GOROOT", folder.join("go")).env("GOCACHE", folder.join("cache"));
+    // Outside modules, a later Go keeps the timers of Go 1.20.
+    go.env("GO111MODULE", "on").env("CGO_ENABLED", "0").current_dir(folder);
+    run(go
+        .args(["build", "-o"])
+        .arg(&program)
+        .arg(source)
+        .arg(source.with_file_name("service.go")));
+    program
 }
 
 /// Without the harness's deadline, which a download may exceed.
