@@ -24,6 +24,7 @@ const PACKAGES: &[&str] = &[
     "nodejs",               // a healthy application
     "perl",                 // scripts
     "postgresql",           // a healthy server
+    "prometheus",           // a healthy server
     "puma",                 // a healthy application
     "python3",              // scripts
     "python3-pip",          // releases with real leaks
