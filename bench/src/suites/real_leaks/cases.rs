@@ -29,6 +29,9 @@ impl Case {
     }
 }
 
+/// Go's own profile has the leaked connections here, on a stack with no line of the application.
+const MAKES_CONNECTIONS: &str = "net/http.(*Transport).dialConn";
+
 pub const ALL: &[Case] = &[
     Case {
         name: "c-jq",
@@ -197,7 +200,11 @@ pub const ALL: &[Case] = &[
         leaking: "1.21.13",
         fixed: "1.23.12",
         workload: "http_context.go",
-        functions: &["net/http.(*wantConn).tryDeliver", "net/http.(*wantConn).cancel"],
+        functions: &[
+            "net/http.(*wantConn).tryDeliver",
+            "net/http.(*wantConn).cancel",
+            MAKES_CONNECTIONS,
+        ],
         small_objects: false,
     },
     Case {
@@ -207,7 +214,7 @@ pub const ALL: &[Case] = &[
         leaking: "1.19.9",
         fixed: "1.23.12",
         workload: "http_canceler.go",
-        functions: &["net/http.(*persistConn).readLoop"],
+        functions: &["net/http.(*persistConn).readLoop", MAKES_CONNECTIONS],
         small_objects: false,
     },
     Case {
