@@ -20,7 +20,9 @@ pub(super) fn walk(plan: &ScriptPlan, sample: &Sample, frames: Frames) {
     let mut walker = Walker { frames, frame: [sample.bp, sample.ip] };
     if goroutine != running {
         // C code and the runtime's own work run on the thread's stack, and the goroutine has another.
-        walker.frame = [read(goroutine, fields.g_bp), read(goroutine, fields.g_pc)];
+        // It may have saved a function's first byte, and a return address is taken to be past that.
+        let pc: u64 = read(goroutine, fields.g_pc);
+        walker.frame = [read(goroutine, fields.g_bp), pc + u64::from(pc != 0)];
     } else if sample.header.kind != record_kind::MANAGED_OBJECT {
         return;
     }

@@ -240,7 +240,10 @@ fn runtime(
 ) -> Option<Finding> {
     let hint = "its growth is reported and its native code is judged, but a leak in that heap gets no line";
     Some(match managed {
-        Some(Ok(it)) => Finding::Works(format!("its {:?} heap can be read", it.heap.language())),
+        Some(Ok(it)) => match it.heap.limitation() {
+            Some(cause) => limited(cause, hint),
+            None => Finding::Works(format!("its {:?} heap can be read", it.heap.language())),
+        },
         Some(Err((language, Unfit::NotStarted))) => {
             limited(format!("{language:?} is loaded, but not started"), "try again once it runs")
         }

@@ -24,6 +24,8 @@ use crate::model::record::ManagedObject;
 pub const MAX_HEAP_BYTES: u64 = 4 << 30;
 /// At a tenth of a CPU, a gigabyte of small objects takes a few minutes.
 const TIME_LIMIT: Duration = Duration::from_mins(10);
+/// A heap whose objects move must be read between two collections. The rest after it is the longer.
+const MOVING_HEAD_START: Duration = Duration::from_secs(2);
 /// A container's table of this size is looked for at any age, since each enlargement renews it.
 const TABLE_BYTES: u64 = 128 << 10;
 const CENSUSES_PER_VERDICT: u32 = 4;
@@ -63,6 +65,8 @@ impl Censuses {
         thread::Builder::new().name("memtide-census".into()).spawn(move || {
             for job in due {
                 let pace = Pace::begin(TIME_LIMIT);
+                let is_moving = job.request.heap.as_ref().is_some_and(|heap| heap.has_types());
+                let pace = if is_moving { pace.with_head_start(MOVING_HEAD_START) } else { pace };
                 let answer = census::take(&job.request, pace).map_err(|it| format!("{it:#}"));
                 let _ = done.send((job, answer));
                 wake();
@@ -132,6 +136,7 @@ impl CensusState {
             at: now,
             thread: member.thread,
             heap: None,
+            type_name: None,
             sites,
             objects,
             key: self.key.clone(),
@@ -145,6 +150,7 @@ pub fn observation(
     answer: &mut Answer,
     live: Option<&BlockSites>,
     makers: Option<(Holder, Vec<Maker>)>,
+    constructions: Vec<SiteId>,
 ) -> Observation {
     let mut sums = BTreeMap::<(&Holder, SiteId, &Option<String>), f64>::new();
     for site in &request.sites {
@@ -165,5 +171,7 @@ pub fn observation(
         holdings.entry(holder.clone()).or_insert_with(new).blocks.push(held);
     }
     let holdings = holdings.into_values().collect();
-    Observation::Census(Rc::new(Census { at: answer.at, holdings, makers }))
+    let constructions =
+        request.type_name.clone().filter(|_| !constructions.is_empty()).zip(Some(constructions));
+    Observation::Census(Rc::new(Census { at: answer.at, holdings, makers, constructions }))
 }

@@ -57,9 +57,13 @@ pub fn begin_census(followed: &mut Followed, blocks: &[Block], out: &mut Outbox)
     }
     let Followed { member, objects, sampler, managed, .. } = followed;
     let sampled = objects.watch.as_ref().map(|watch| watch.objects()).unwrap_or_default();
+    let type_name = objects.wished.as_ref().map(|pile| pile.type_name.clone());
     let heap = managed.runtime.as_ref().map(|runtime| runtime.heap.clone());
-    let request =
-        Request { heap, ..objects.census.request(member, blocks, sampler.as_deref(), sampled) };
+    let request = Request {
+        heap,
+        type_name,
+        ..objects.census.request(member, blocks, sampler.as_deref(), sampled)
+    };
     Some(Job { process: member.id, image: member.image, request })
 }
 
@@ -78,11 +82,15 @@ pub fn end_census(
         return refuse_census(followed, "some of its memory is swapped out", out);
     }
     followed.claim_routes();
-    let Followed { objects, sampler, requests, .. } = followed;
+    let Followed { objects, sampler, requests, managed, .. } = followed;
     let route_name = |route| requests.as_ref()?.traffic.routes.name(route);
     let makers = objects.watch.as_mut().and_then(|it| it.makers(request, &answer, &route_name));
+    let site_of = |line| sampler.as_mut()?.site_of_line(managed.runtime.as_ref()?.stack_of(line));
+    let constructions =
+        std::mem::take(&mut answer.constructions).into_iter().filter_map(site_of).collect();
+    objects.watch.iter_mut().zip(&answer.guide).for_each(|(watch, guide)| watch.follow(guide));
     let live = sampler.as_ref().map(|sampler| &sampler.memory.blocks);
-    let observation = census::observation(request, &mut answer, live, makers);
+    let observation = census::observation(request, &mut answer, live, makers, constructions);
     objects.guide = answer.guide.filter(|_| sampler.is_some());
     followed.observe([observation], out);
 }

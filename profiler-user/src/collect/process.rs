@@ -115,7 +115,8 @@ impl Followed {
                 || self.managed.runtime.is_some()
                 || sampler.is_some_and(|it| it.space().is_go()),
             has_unseen_collector,
-            is_script: self.interpreter.script.is_some(),
+            is_script: self.interpreter.script.is_some()
+                || self.managed.heap().is_some_and(|it| it.has_types()),
             takes_census: self.takes_census(),
             has_watchpoints: !self.objects.lacks_watchpoints,
         };
@@ -132,7 +133,8 @@ impl Followed {
     /// A runtime's heap that cannot be read would be taken for mappings that hold everything.
     fn takes_census(&self) -> bool {
         let is_known = |space: &AddressSpace| {
-            self.managed.runtime.is_some() || (!space.is_go() && space.unread_runtime().is_none())
+            let is_plain = || !space.is_go() && space.unread_runtime().is_none();
+            self.managed.heap().map_or_else(is_plain, |heap| heap.limitation().is_none())
         };
         self.member.policy.heap != HeapMode::Off
             && !self.objects.census.is_refused
@@ -421,7 +423,7 @@ impl Followed {
     }
 
     pub fn language(&self) -> Option<Language> {
-        let managed = self.managed.runtime.as_ref().map(|runtime| runtime.heap.language());
+        let managed = self.managed.heap().map(|heap| heap.language());
         managed.or_else(|| Some(self.interpreter.script.as_ref()?.language()))
     }
 
@@ -526,7 +528,7 @@ impl Followed {
             );
             member.notice("unknown_runtime", message, out);
         }
-        let in_heap = self.managed.heap.and_then(|(_, heap)| {
+        let in_heap = self.managed.size.and_then(|(_, heap)| {
             let limit_bytes = heap.limit_bytes?;
             Some(Headroom { limit_bytes, free_bytes: limit_bytes.saturating_sub(heap.live_bytes) })
         });

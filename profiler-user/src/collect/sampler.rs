@@ -19,6 +19,7 @@ use crate::model::observation::{Burst, Gap, Holding, OLD_AGE_WINDOWS, Observatio
 use crate::model::reading::{Block, OwnLosses, PAGE_BYTES};
 use crate::model::record::{Backing, MappedCode, Sample, Sampled, StackCopy};
 use crate::runtime::Allocator;
+use crate::runtime::objects::Class;
 use crate::stack::names::Namer;
 use crate::stack::{self, AddressSpace, Catalog, Managed, Module, Modules, RawStack, Script};
 
@@ -78,12 +79,16 @@ pub struct MemorySamples {
 pub enum Frames<'a> {
     Native,
     Script(&'a mut Script),
-    Managed(&'a Managed),
+    /// With the class of the container that is watched.
+    Managed(&'a Managed, Option<Class>),
 }
 
 impl<'a> Frames<'a> {
     pub fn of(script: Option<&'a mut Script>, managed: Option<&'a Managed>) -> Self {
-        managed.map(Self::Managed).or(script.map(Self::Script)).unwrap_or(Self::Native)
+        managed
+            .map(|it| Self::Managed(it, None))
+            .or(script.map(Self::Script))
+            .unwrap_or(Self::Native)
     }
 }
 
@@ -179,9 +184,17 @@ impl Sampler {
             _ => Source::Mmap as u8,
         };
         let script = match frames {
-            Frames::Managed(runtime) => {
-                let stack = runtime.unwind(&self.space, copy, true);
-                let purpose = self.purpose(of, &stack, None);
+            Frames::Managed(runtime, written) => {
+                let stack = runtime.unwind(&self.space, copy, *written);
+                // What a compiler or a collector takes for itself is no line's.
+                let is_runtimes = matches!(of, Sampled::Block { .. })
+                    && stack.is_unread_runtimes()
+                    && !stack.has_lines();
+                let purpose =
+                    if is_runtimes { Purpose::Pool } else { self.purpose(of, &stack, None) };
+                if matches!(of, Sampled::Written { .. }) && !stack.has_lines() {
+                    return None;
+                }
                 return self.catalog.intern(RawStack { purpose, ..stack }, salt);
             }
             Frames::Script(script) => Some(&mut **script),
@@ -214,20 +227,28 @@ impl Sampler {
         })
     }
 
+    /// For a line that was found in the program's code.
+    pub fn site_of_line(&mut self, stack: RawStack) -> Option<SiteId> {
+        let site = self.catalog.intern(stack, MANAGED_SALT)?;
+        self.memory.writers.insert(site);
+        self.memory.holders.entry(site).or_default();
+        Some(site)
+    }
+
     /// The site of a block, unless it is a pool, which belongs to no line.
     pub fn owner_of(&self, block: &Block) -> Option<SiteId> {
         self.memory.blocks.site_of(block).filter(|&site| !self.catalog.is_pool(site))
     }
 
     pub fn take_sample(&mut self, sample: Sample, time: Moment, mut frames: Frames<'_>) {
-        if let (Sampled::Object(object), Frames::Managed(runtime)) = (&sample.of, &frames) {
+        if let (Sampled::Object(object), Frames::Managed(runtime, _)) = (&sample.of, &frames) {
             let (Some(samples), Some(sampling)) =
                 (&mut self.memory.objects, runtime.heap.sampling())
             else {
                 return;
             };
             return samples.take(sampling, (sample.thread, time, *object), || {
-                let stack = runtime.unwind(&self.space, sample.stack.as_ref()?, false);
+                let stack = stack::walked_frames(&self.space, sample.stack.as_ref()?)?;
                 self.catalog.intern(stack, MANAGED_SALT)
             });
         }

@@ -47,6 +47,7 @@ pub enum Runtime {
     Python,
     Perl,
     Go,
+    Java,
 }
 
 impl From<Option<Language>> for Runtime {
@@ -57,6 +58,7 @@ impl From<Option<Language>> for Runtime {
             Some(Language::Ruby) => Self::Ruby,
             Some(Language::Perl) => Self::Perl,
             Some(Language::Go) => Self::Go,
+            Some(Language::Java) => Self::Java,
         }
     }
 }
@@ -154,6 +156,8 @@ pub enum Evidence {
     HolderGrows,
     /// The objects that watchpoints saw it make are still with that holder.
     ObjectsStay,
+    /// No other line of the loaded code makes objects of that class, or none in the method that keeps them.
+    OnlyConstruction,
     /// It grew in the same way in workers that have ended.
     SeenInEarlierWorkers,
 }

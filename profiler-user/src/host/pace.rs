@@ -20,6 +20,7 @@ pub struct Pace {
     began: Instant,
     cpu_before: Duration,
     limit: Duration,
+    head_start: Duration,
 }
 
 /// That of the calling thread.
@@ -30,7 +31,11 @@ pub fn cpu_time() -> Duration {
 impl Pace {
     /// The reading stops when `limit` has passed.
     pub fn begin(limit: Duration) -> Self {
-        Self { began: Instant::now(), cpu_before: cpu_time(), limit }
+        Self { began: Instant::now(), cpu_before: cpu_time(), limit, head_start: HEAD_START }
+    }
+
+    pub fn with_head_start(self, head_start: Duration) -> Self {
+        Self { head_start, ..self }
     }
 
     fn debt(&self, forgiven: Duration) -> Duration {
@@ -46,7 +51,7 @@ impl Pace {
 
 impl Meter for Pace {
     fn note(&mut self, _: u64) -> bool {
-        let debt = self.debt(HEAD_START);
+        let debt = self.debt(self.head_start);
         if debt >= LEAST_SLEEP {
             thread::sleep(debt);
         }

@@ -15,16 +15,17 @@ use super::paths::{Path, Paths, Step};
 use super::{Reading, Site};
 use crate::host::resident::Meter;
 use crate::model::census::{Container, Holder, HolderKind, Holdings, TypeCount};
+use crate::model::frame::ScriptLine;
 use crate::model::ids::{Address, ContainerId, Moment, Pid};
-use crate::runtime::managed::Heap;
+use crate::runtime::managed::{Heap, Sighting};
 use crate::runtime::objects::{self, INTERNAL_TYPE, Objects, Specimen};
 use crate::stack::Variables;
 
 /// A holder or a type with less is no part of a leak yet.
-const LEAST_BYTES: u64 = 8 << 10;
+pub(super) const LEAST_BYTES: u64 = 8 << 10;
 const MAX_HOLDERS: usize = 100;
 const MAX_TYPES_EACH: usize = 12;
-const MAX_CONTAINERS_EACH: usize = 8;
+pub(super) const MAX_CONTAINERS_EACH: usize = 8;
 
 pub struct Request {
     pub at: Moment,
@@ -34,6 +35,8 @@ pub struct Request {
     pub sites: Vec<Site>,
     /// Those that watchpoints saw made.
     pub objects: Vec<Address>,
+    /// The type that piles up, whose constructions are wanted.
+    pub type_name: Option<String>,
     /// For the ids of containers. It is the same in each census of a process.
     pub key: RandomState,
 }
@@ -46,16 +49,22 @@ pub struct Answer {
     pub blocks: HashMap<Address, (Holder, Option<String>)>,
     /// The holder of each sampled object that was found.
     pub objects: HashMap<Address, Holder>,
-    /// `None` unless it runs a script.
+    /// The lines of the code that make the type which was asked about.
+    pub constructions: Vec<ScriptLine>,
+    /// `None` unless its objects have types.
     pub guide: Option<Guide>,
 }
 
 /// Where watchpoints can be put.
+#[derive(Default)]
 pub struct Guide {
-    pub objects: Box<dyn Objects>,
+    /// `None` for a managed heap, which has no pools.
+    pub objects: Option<Box<dyn Objects>>,
     /// By holder and type, for the types that are in pools.
     pub specimens: HashMap<(Holder, String), Specimen>,
     pub lengths: HashMap<ContainerId, Address>,
+    /// For containers that a collection may move.
+    pub sightings: HashMap<ContainerId, Sighting>,
 }
 
 pub fn take(request: &Request, meter: impl Meter + 'static) -> Result<Answer> {
@@ -84,9 +93,14 @@ pub fn take(request: &Request, meter: impl Meter + 'static) -> Result<Answer> {
     let blocks = sums.holders_of_blocks(&notes);
     let found = notes.objects.iter().filter_map(|(&address, &path)| Some((address, path?)));
     let objects = found.map(|(address, path)| (Address(address), sums.holder(path))).collect();
-    let holdings = sums.largest();
-    let guide = reading.script.map(|(_, objects)| Guide { objects, specimens, lengths });
-    Ok(Answer { at, holdings, blocks, objects, guide })
+    let holdings = largest(sums.holdings);
+    let guide = reading.script.map(|(_, objects)| Guide {
+        objects: Some(objects),
+        specimens,
+        lengths,
+        sightings: HashMap::new(),
+    });
+    Ok(Answer { at, holdings, blocks, objects, constructions: Vec::new(), guide })
 }
 
 struct Sums<'a> {
@@ -193,16 +207,16 @@ impl<'a> Sums<'a> {
         }
         blocks
     }
+}
 
-    fn largest(self) -> BTreeMap<Holder, Holdings> {
-        let mut all: Vec<_> = self.holdings.into_iter().collect();
-        all.retain(|(_, holdings)| holdings.objects.bytes >= LEAST_BYTES);
-        all.sort_by_key(|(_, holdings)| Reverse(holdings.objects.bytes));
-        all.truncate(MAX_HOLDERS);
-        for (_, Holdings { types, .. }) in &mut all {
-            types.sort_by_cached_key(|it| (Reverse(it.amount.bytes), it.name.clone()));
-            types.truncate(MAX_TYPES_EACH);
-        }
-        all.into_iter().collect()
+pub(super) fn largest(holdings: BTreeMap<Holder, Holdings>) -> BTreeMap<Holder, Holdings> {
+    let mut all: Vec<_> = holdings.into_iter().collect();
+    all.retain(|(_, holdings)| holdings.objects.bytes >= LEAST_BYTES);
+    all.sort_by_key(|(_, holdings)| Reverse(holdings.objects.bytes));
+    all.truncate(MAX_HOLDERS);
+    for (_, Holdings { types, .. }) in &mut all {
+        types.sort_by_cached_key(|it| (Reverse(it.amount.bytes), it.name.clone()));
+        types.truncate(MAX_TYPES_EACH);
     }
+    all.into_iter().collect()
 }

@@ -19,7 +19,7 @@ use crate::runtime::objects::Counting;
 use crate::stack::Variables;
 
 /// A type with a smaller share of the growth gets no holders.
-const LEAST_IMPACT_PERCENT: f64 = 1.0;
+pub(super) const LEAST_IMPACT_PERCENT: f64 = 1.0;
 const NO_CLASS: &str = "(no class)";
 
 #[derive(Clone, Copy)]
@@ -47,6 +47,10 @@ impl Findings {
         limits: Limits,
         progress: ProgressBar,
     ) -> Result<Self> {
+        if let Some(heap) = super::typed_heap(thread) {
+            still_live();
+            return super::managed::findings(&*heap, thread, before, limits, progress);
+        }
         let (mut reading, mut symbols) = (Reading::open(thread, progress)?, Variables::default());
         let native = if reading.script.is_none() {
             classes(&mut reading, &sites, &mut symbols)

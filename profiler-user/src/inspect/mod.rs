@@ -22,6 +22,7 @@ mod vectors;
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
@@ -43,8 +44,9 @@ use crate::model::failure::Failure;
 use crate::model::frame::Language;
 use crate::model::ids::Pid;
 use crate::runtime::Allocator;
+use crate::runtime::managed::Heap;
 use crate::runtime::objects::{self, Class, Counting, Linked, Object, Objects, Variable};
-use crate::stack::{AddressSpace, Modules, Script};
+use crate::stack::{AddressSpace, Managed, Modules, Script};
 
 const MAX_WRITABLE_BYTES: u64 = 1 << 40;
 
@@ -67,8 +69,19 @@ struct Survey {
     addresses: Option<Addresses>,
 }
 
-/// What the script's objects are now. Empty for any other program.
+/// A managed heap that can be walked, and whose objects tell their types.
+fn typed_heap(thread: Pid) -> Option<Arc<dyn Heap>> {
+    let mut space = AddressSpace::default();
+    space.refresh(thread, &mut Modules::default());
+    Some(Managed::open(&space, thread)?.ok()?.heap)
+        .filter(|it| it.has_types() && it.limitation().is_none())
+}
+
+/// What the objects of a script or a managed heap are now. Empty for any other program.
 pub fn count_types(thread: Pid, progress: ProgressBar) -> Result<TypeCounts> {
+    if let Some(heap) = typed_heap(thread) {
+        return managed::count_types(&*heap, thread, progress);
+    }
     let mut reading = Reading::open(thread, progress)?;
     let Some(counting) = reading.counting() else { return Ok(TypeCounts::default()) };
     let (survey, mut paths) =

@@ -15,6 +15,9 @@ pub struct Census {
     pub holdings: Vec<Holdings>,
     /// The lines that watchpoints saw making objects, for the holder that was wished for.
     pub makers: Option<(Holder, Vec<Maker>)>,
+    /// Every line of the loaded code that makes the type which piles up, where the code tells.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub constructions: Option<(String, Vec<SiteId>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

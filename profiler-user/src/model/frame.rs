@@ -40,6 +40,7 @@ pub enum Language {
     Ruby,
     Perl,
     Go,
+    Java,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -186,7 +186,17 @@ pub fn is_system_library(path: &str) -> bool {
 
 pub fn is_script_library(path: &str) -> bool {
     let has_any = |parts: &[&str]| parts.iter().any(|part| path.contains(part));
-    has_any(SCRIPT_LIBRARIES) && !has_any(INSTALLED_PACKAGES)
+    (has_any(SCRIPT_LIBRARIES) && !has_any(INSTALLED_PACKAGES))
+        || (path.ends_with(".java") && is_javas_own(path))
+}
+
+/// For a class's name, or the path of its source.
+pub fn is_javas_own(name: &str) -> bool {
+    let mut parts = name.split(['.', '/']);
+    matches!(
+        (parts.next(), parts.next()),
+        (Some("java" | "javax" | "jdk" | "sun"), Some(_)) | (Some("com"), Some("sun"))
+    )
 }
 
 /// Whether a file of script or a shared object is a package's, and not the application's own.

@@ -24,7 +24,7 @@ impl RawStack {
 
     /// A frame that has no name yet keeps its module and offset.
     pub fn named(&self) -> NamedStack {
-        let is_script = self.spots.iter().any(|spot| matches!(spot, Spot::Script(_)));
+        let is_script = self.has_lines();
         let (mut frames, mut own) = (Vec::new(), Vec::new());
         for spot in &self.spots {
             // In a stripped interpreter, these would only push the script's lines out of sight.

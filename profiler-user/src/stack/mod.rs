@@ -4,6 +4,7 @@ mod catalog;
 mod cfi;
 mod debug_files;
 mod elf;
+mod generated;
 mod go;
 mod location;
 mod managed;
@@ -17,7 +18,7 @@ mod unwind;
 mod variables;
 
 pub use catalog::Catalog;
-pub use managed::Managed;
+pub use managed::{Managed, walked_frames};
 pub use module::{Module, Modules};
 pub use script::Script;
 pub use space::AddressSpace;

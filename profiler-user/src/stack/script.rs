@@ -21,9 +21,9 @@ use crate::runtime::interpreter::{Interpreter, Kind, Linked, Memory, Unfit};
 use crate::runtime::plumbing;
 
 /// Code can be freed, and other code put at its address, so a name is read again after this long.
-const NAME_LIFE: Duration = Duration::from_secs(5);
+pub const NAME_LIFE: Duration = Duration::from_secs(5);
 const MAX_POOL_MAKER_DEPTH: usize = 8;
-const MAX_NAMES: usize = 16_384;
+pub const MAX_NAMES: usize = 16_384;
 
 #[derive(Debug)]
 pub struct ScriptSpot {
@@ -32,6 +32,19 @@ pub struct ScriptSpot {
     pub line: Option<ScriptLine>,
     /// Stands for `line` where stacks are compared.
     pub key: u64,
+}
+
+impl ScriptSpot {
+    pub fn new(language: Language, line: Option<ScriptLine>) -> Rc<Self> {
+        let line = line.map(|it| ScriptLine {
+            function: clip(&it.function, MAX_NAME_BYTES),
+            file: shorten_path(&it.file),
+            line: it.line,
+        });
+        let mut hasher = DefaultHasher::new();
+        line.hash(&mut hasher);
+        Rc::new(Self { language, line, key: hasher.finish() })
+    }
 }
 
 pub struct Script {
@@ -176,16 +189,9 @@ impl Script {
         if let Some((spot, _)) = known.filter(|(_, read_at)| now - *read_at < NAME_LIFE) {
             return Some(Spot::Script(spot.clone()));
         }
-        let line = self.interpreter.line(&self.memory, code, position).map(|it| ScriptLine {
-            function: clip(&it.function, MAX_NAME_BYTES),
-            file: shorten_path(&it.file),
-            line: it.line,
-        });
+        let line = self.interpreter.line(&self.memory, code, position);
         // The last samples of a process come after its memory has gone.
-        let line = line.or_else(|| known?.0.line.clone());
-        let mut hasher = DefaultHasher::new();
-        line.hash(&mut hasher);
-        let spot = Rc::new(ScriptSpot { language: self.kind.language, line, key: hasher.finish() });
+        let spot = ScriptSpot::new(self.kind.language, line.or_else(|| known?.0.line.clone()));
         if self.names.len() >= MAX_NAMES {
             self.names.clear();
         }

@@ -9,6 +9,7 @@ use object::{LittleEndian, elf};
 
 use super::elf::{Header, LE, with_sections};
 use crate::model::ids::LinkAddress;
+use crate::runtime::managed::jvm;
 use crate::runtime::{self, Symbol, Symbols, interpreter, objects, unread};
 
 const LONGEST_VARIABLE_NAME: usize = 4096;
@@ -49,6 +50,7 @@ pub fn of_interest(file: &File) -> Option<Symbols> {
                 interpreter::is_of_interest(name)
                     || objects::is_of_interest(name)
                     || unread::is_of_interest(name)
+                    || name.starts_with(jvm::SYMBOL_PREFIX)
                     || (symbol.st_type() == elf::STT_FUNC
                         && (runtime::is_of_interest(name) || runtime::is_circumstantial(name)))
             };

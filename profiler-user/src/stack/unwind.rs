@@ -14,6 +14,7 @@ use crate::model::frame::Purpose;
 use crate::model::ids::{Address, FileOffset, SiteId};
 use crate::model::record::StackCopy;
 use crate::runtime;
+use crate::runtime::managed::Registers as Frame;
 
 const MAX_FRAMES: usize = 64;
 const WORD: u64 = 8;
@@ -71,6 +72,11 @@ impl RawStack {
         Self { spots: returns.iter().map(in_call).collect(), truncated, purpose: Purpose::Plain }
     }
 
+    /// Whether any of its frames is a script's, or of generated code.
+    pub fn has_lines(&self) -> bool {
+        self.spots.iter().any(|spot| matches!(spot, Spot::Script(_)))
+    }
+
     pub fn key(&self) -> StackKey {
         self.spots.iter().map(Spot::key).chain([(0, self.purpose as u64)]).collect()
     }
@@ -108,23 +114,33 @@ impl RawStack {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Frame {
-    ip: u64,
-    sp: u64,
-    bp: u64,
-    ip_is_return: bool,
-}
+/// Adds the frames of code that a runtime has generated, and returns their caller. `None` for other code.
+pub type Generated<'a> = &'a dyn Fn(Frame, &mut Vec<Spot>) -> Option<Option<Frame>>;
 
 /// The native frames, and the part of the stack that each takes.
 pub fn unwind(space: &AddressSpace, copy: &StackCopy) -> (RawStack, Vec<Range<u64>>) {
+    unwind_through(space, copy, None)
+}
+
+pub fn unwind_through(
+    space: &AddressSpace,
+    copy: &StackCopy,
+    generated: Option<Generated<'_>>,
+) -> (RawStack, Vec<Range<u64>>) {
     let walker = Walker { space, copy };
     let mut frame =
         Frame { ip: copy.ip, sp: copy.sp, bp: copy.bp, ip_is_return: copy.ip_is_return };
     let (mut spots, mut extents, mut truncated) = (Vec::new(), Vec::new(), true);
     // Most of an interpreter's own frames give way to the script's.
     let limit = if copy.script.is_some() { 4 * MAX_FRAMES } else { MAX_FRAMES };
+    let limit = if generated.is_some() { 2 * MAX_FRAMES } else { limit };
     while spots.len() < limit {
+        if let Some(caller) = generated.and_then(|step| step(frame, &mut spots)) {
+            truncated = true;
+            let Some(caller) = caller.filter(|it| it.ip != 0 && it.sp > frame.sp) else { break };
+            frame = caller;
+            continue;
+        }
         let address = Address(frame.ip.wrapping_sub(frame.ip_is_return.into()));
         let found = space.find(address);
         spots.push(Spot::at(space, address));

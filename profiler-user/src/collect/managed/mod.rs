@@ -16,6 +16,7 @@ use crate::kernel::Kernel;
 use crate::model::ids::{Moment, Pid};
 use crate::model::reading::{Collections, ManagedSize, Sizes};
 use crate::runtime::interpreter::Unfit;
+use crate::runtime::managed::Heap;
 use crate::stack::{AddressSpace, Managed, Modules};
 
 /// Until then, data that does not fit its layout may only be half set up.
@@ -27,7 +28,7 @@ const RETRY: Duration = Duration::from_millis(5);
 pub struct ManagedReader {
     pub runtime: Option<Box<Managed>>,
     /// The last reading of its heap, if that tells what is live.
-    pub heap: Option<(u64, ManagedSize)>,
+    pub size: Option<(u64, ManagedSize)>,
     /// The rest of its memory, with its sizes when that was measured.
     outside: Option<(Sizes, u64)>,
     /// When a runtime was first found that was not ready.
@@ -72,7 +73,15 @@ impl ManagedReader {
                 let plan = runtime.heap.plan();
                 match plan.map_or(Ok(()), |plan| kernel.walk_script(member.id, member.image, plan))
                 {
-                    Ok(()) => return self.runtime.replace(Box::new(runtime)).and(None),
+                    Ok(()) => {
+                        if let Some(cause) = runtime.heap.limitation() {
+                            let message =
+                                format!("a leak in its heap gets no line, type or holder: {cause}");
+                            member.notice("unknown_runtime", message, out);
+                        }
+                        self.runtime = Some(Box::new(runtime));
+                        return None;
+                    }
                     Err(error) => (runtime.heap.language(), format!("{error:#}")),
                 }
             }
@@ -92,6 +101,10 @@ impl ManagedReader {
         None
     }
 
+    pub fn heap(&self) -> Option<&dyn Heap> {
+        self.runtime.as_ref().map(|runtime| &*runtime.heap)
+    }
+
     pub fn is_refused(&self) -> bool {
         self.is_refused
     }
@@ -104,19 +117,19 @@ impl ManagedReader {
     pub fn read_collections(&mut self) -> Option<Collections> {
         let runtime = self.runtime.as_ref()?;
         let reading = runtime.heap.collections(&runtime.memory)?;
-        self.heap = reading.heap.map(|heap| (reading.count, heap));
+        self.size = reading.heap.map(|heap| (reading.count, heap));
         Some(reading)
     }
 
     /// `None` before its first collection.
     pub fn live_bytes(&self) -> Option<u64> {
-        self.heap.filter(|&(collections, _)| collections > 0).map(|(_, heap)| heap.live_bytes)
+        self.size.filter(|&(collections, _)| collections > 0).map(|(_, heap)| heap.live_bytes)
     }
 
     /// The measuring of the rest of its memory, if that may have changed.
     pub fn begin_outside(&self, sizes: Sizes) -> Option<Outside> {
         let is_current = self.outside.is_some_and(|(then, _)| then == sizes);
-        let runtime = self.runtime.as_ref().filter(|_| self.heap.is_some() && !is_current)?;
+        let runtime = self.runtime.as_ref().filter(|_| self.size.is_some() && !is_current)?;
         Some(Outside::new(runtime.heap.clone(), sizes))
     }
 
@@ -126,7 +139,7 @@ impl ManagedReader {
 
     /// What is live in its heap, and all else that it cannot simply drop.
     pub fn size(&self) -> Option<u64> {
-        let ((_, heap), (_, outside)) = self.heap.zip(self.outside)?;
+        let ((_, heap), (_, outside)) = self.size.zip(self.outside)?;
         Some(heap.live_bytes.saturating_add(heap.stack_bytes).saturating_add(outside))
     }
 }

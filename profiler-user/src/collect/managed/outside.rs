@@ -34,9 +34,12 @@ impl Outside {
             if parts.iter().map(PageMap::entries_for).sum::<u64>() > MAX_ENTRIES {
                 return None;
             }
-            parts.iter().map(|part| pages.used_bytes(part, false).ok()).sum::<Option<u64>>()
+            let is_shared_heap =
+                regions.iter().any(|it| it.is_shared && extents.contains(&it.range));
+            let shared = Some(if is_shared_heap { 0 } else { self.sizes.shmem });
+            parts.iter().map(|part| pages.used_bytes(part, false).ok()).chain([shared]).sum()
         };
-        self.bytes = measure().map(|bytes| bytes + self.sizes.shmem);
+        self.bytes = measure();
     }
 
     pub fn result(self) -> Option<(Sizes, u64)> {

@@ -55,6 +55,12 @@ impl Keepers {
         self.run.is_some()
     }
 
+    pub fn move_to(&mut self, length: Address) {
+        if std::mem::replace(&mut self.length, length) != length {
+            self.disarm();
+        }
+    }
+
     pub fn disarm(&mut self) {
         self.run = None;
     }

@@ -22,6 +22,7 @@ use crate::model::plan::Subject;
 use crate::model::record::StackCopy;
 use crate::model::traffic::RouteId;
 use crate::model::wish::Pile;
+use crate::runtime::managed::Sighting;
 
 /// Each costs up to a fifth of its budget, so these stay within a fifth of the host's default.
 pub const MAX_WATCHED_PROCESSES: usize = 4;
@@ -43,6 +44,8 @@ pub struct Watch {
     memory: Resident,
     makers: Option<Makers>,
     keepers: Option<Keepers>,
+    /// Where the last census saw the container, if a collection may move it.
+    sighting: Option<Sighting>,
     account: Account,
     threads: Threads,
     next_tick: Moment,
@@ -141,10 +144,11 @@ impl Watch {
         let specimen = guide.specimens.get(&(pile.holder.clone(), pile.type_name.clone()));
         let length = pile.container.and_then(|id| Some((id, *guide.lengths.get(&id)?)));
         Ok(Self {
-            makers: specimen.map(|&specimen| {
+            sighting: pile.container.and_then(|id| guide.sightings.get(&id).copied()),
+            makers: specimen.zip(guide.objects.as_ref()).map(|(&specimen, objects)| {
                 Makers::new(
                     specimen,
-                    guide.objects.life(),
+                    objects.life(),
                     pile.holder.kind == HolderKind::ReferenceCount,
                 )
             }),
@@ -156,6 +160,16 @@ impl Watch {
             pile,
             guide,
         })
+    }
+
+    /// Takes the container's new place from a later census.
+    pub fn follow(&mut self, guide: &Guide) {
+        let seen =
+            self.pile.container.and_then(|id| guide.sightings.get(&id).zip(guide.lengths.get(&id)));
+        if let Some(((&sighting, &length), keepers)) = seen.zip(self.keepers.as_mut()) {
+            self.sighting = Some(sighting);
+            keepers.move_to(length);
+        }
     }
 
     /// Whether it still wants samples.
@@ -199,6 +213,15 @@ impl Watch {
             self.makers.iter_mut().for_each(Makers::disarm);
             self.keepers.iter_mut().for_each(Keepers::disarm);
         }
+        if let (Frames::Managed(runtime, written), Some(sighting)) = (&mut frames, self.sighting) {
+            *written = Some(sighting.class);
+            // The writes since it moved were to another object.
+            if !runtime.heap.is_in_place(&runtime.memory, sighting) {
+                self.keepers.iter_mut().for_each(Keepers::disarm);
+                self.next_tick = now + SURVEY_SPACING;
+                return Ok(self.next_tick);
+            }
+        }
         self.memory.forget_pages();
         let mut tick = Tick {
             now,
@@ -210,10 +233,10 @@ impl Watch {
             site_of: &mut |stack| sampler.site_of_write(stack, &mut frames),
         };
         let registers = REGISTERS - usize::from(self.keepers.is_some());
-        let slots = self.guide.objects.as_mut();
+        let mut makers = self.makers.iter_mut().zip(&mut self.guide.objects);
         let outcome = (self.keepers.iter_mut().try_for_each(|keepers| keepers.tick(&mut tick)))
             .and_then(|()| {
-                self.makers.iter_mut().try_for_each(|it| it.tick(&mut tick, slots, registers))
+                makers.try_for_each(|(it, slots)| it.tick(&mut tick, slots.as_mut(), registers))
             });
         outcome.map(|()| self.next_tick).map_err(|error| match error.kind() {
             io::ErrorKind::StorageFull => "its debug registers are in use, as by a debugger".into(),
@@ -260,7 +283,7 @@ impl Watch {
     ) -> Option<(Holder, Vec<Maker>)> {
         let (makers, holder) = (self.makers.as_mut()?, &self.pile.holder);
         self.memory.forget_pages();
-        makers.review(&mut self.memory, self.guide.objects.as_mut(), true);
+        makers.review(&mut self.memory, self.guide.objects.as_mut()?.as_mut(), true);
         makers.settle(asked, |object| answer.objects.get(&object) == Some(holder));
         Some((holder.clone(), makers.lines(route_name)))
     }

@@ -34,6 +34,8 @@ pub struct CollectionHistory {
     latest: [Moment; 2],
     /// The last few counts of old objects, newest first, and the highest ever.
     old_objects: ([u64; 4], u64),
+    /// What the last collections added to a heap with old garbage, when, and in what time.
+    rise: (f64, Moment, Duration),
 }
 
 impl CollectionHistory {
@@ -42,6 +44,16 @@ impl CollectionHistory {
             self.thorough.push_back((began, now));
         }
         let new = self.readings.last().map_or(0, |last| reading.count.saturating_sub(last.count));
+        if let Some((before, after)) =
+            self.readings.last().and_then(|last| last.heap).zip(reading.heap)
+            && new > 0
+        {
+            let is_spread =
+                after.has_old_garbage && before.live_bytes > 0 && self.latest[0] != Moment(0);
+            let bytes =
+                self.uncounted_bytes(now) + after.live_bytes as f64 - before.live_bytes as f64;
+            self.rise = (if is_spread { bytes.max(0.0) } else { 0.0 }, now, now - self.latest[0]);
+        }
         (0..new.min(2)).for_each(|_| self.latest = [self.read_at, self.latest[0]]);
         if self.readings.last().is_some_and(|last| reading.thorough > last.thorough) {
             // A lazy sweep is sure to be over only when the next collection starts.
@@ -108,6 +120,22 @@ impl CollectionHistory {
     /// Whether any collection at all has begun within this span.
     pub fn has_run_within(&self, now: Moment, span: Duration) -> bool {
         self.latest[0] != Moment(0) && now - self.latest[0] <= span
+    }
+
+    /// A large young generation is collected seldom, and a leak would show as rare steps. So each rise
+    /// is counted bit by bit, over as long as it took. This is what is left of that.
+    pub fn uncounted_bytes(&self, now: Moment) -> f64 {
+        let (bytes, at, took) = self.rise;
+        if bytes > 0.0 { bytes * (1.0 - (now - at).div_duration_f64(took)).max(0.0) } else { 0.0 }
+    }
+
+    /// The growth of a heap in which it may be only old garbage, in bytes a second.
+    pub fn doubtful_growth(&self) -> Option<f64> {
+        self.readings.last()?.heap.filter(|heap| heap.has_old_garbage)?;
+        let (bytes, _, took) = self.rise;
+        let in_window =
+            self.readings.curve(|it| it.heap.map_or(0.0, |heap| heap.live_bytes as f64)).slope();
+        Some(in_window.unwrap_or(0.0).max(bytes / took.as_secs_f64().max(f64::MIN_POSITIVE)))
     }
 
     /// Whether the process's size has only what was live in its heap at the last collection.

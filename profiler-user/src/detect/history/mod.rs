@@ -117,7 +117,8 @@ impl History {
             Observation::Coverage(coverage) => self.cover(*coverage),
             &Observation::Size { bytes, whole_bytes, open_files } => {
                 self.whole_bytes = whole_bytes.unwrap_or(bytes);
-                self.sizes.push(now, bytes, open_files, window)
+                let counted = bytes.saturating_sub(self.collections.uncounted_bytes(now) as u64);
+                self.sizes.push(now, counted, open_files, window)
             }
             Observation::Collections(reading) => self.collections.push(now, *reading, window),
             &Observation::HeapCalls { at, allocations, frees, bytes } => {

@@ -99,7 +99,19 @@ impl<'a> Facts<'a> {
         let (now, window) = (self.now, self.window());
         let grown_for = self.history.sizes.growing_since.map_or(window, |(_, began)| now - began);
         let (coverage, collections) = (self.history.coverage, &self.history.collections);
+        let growth = self.history.sizes.growth.map_or(0.0, |growth| growth.bytes_per_sec);
+        let is_in_heap =
+            collections.doubtful_growth().map(|in_heap| in_heap >= growth * FLAT_SHARE);
         match collections.judge(now, grown_for, window) {
+            // Promoted garbage can pile up for hours in a healthy program.
+            Garbage::Overdue if is_in_heap == Some(true) => Garbage::Possible,
+            // Any collection frees the native memory of young objects.
+            _ if is_in_heap == Some(false)
+                && collections
+                    .has_run_within(now, grown_for.min(window * COLLECTION_PATIENCE_WINDOWS)) =>
+            {
+                Garbage::RuledOut
+            }
             _ if coverage.has_unseen_collector
                 && grown_for < window * COLLECTION_PATIENCE_WINDOWS =>
             {
@@ -118,7 +130,9 @@ impl<'a> Facts<'a> {
 
     /// Whether the next collection may take back the process's own `growth`.
     fn may_be_garbage(&self, Growth { bytes_per_sec, span }: Growth) -> bool {
-        let census = self.history.censuses.recent(self.now, span).filter(|_| self.is_script());
+        // That of a managed heap does not count what cannot be reached.
+        let counts_garbage = self.is_script() && !self.history.collections.gives_live_size();
+        let census = self.history.censuses.recent(self.now, span).filter(|_| counts_garbage);
         let unreachable = census.map(|census| {
             let cycles = census.holdings.iter().find(|it| it.holder.kind == HolderKind::Cycle);
             cycles.map_or(0.0, |it| {
@@ -161,7 +175,8 @@ impl<'a> Facts<'a> {
     /// Whether watchpoints may yet find the line that feeds a holder.
     pub fn can_watch(&self, growth: &HolderGrowth) -> bool {
         let coverage = self.history.coverage;
-        coverage.takes_census && coverage.has_watchpoints && growth.gains_objects()
+        let has_means = coverage.has_watchpoints || self.history.collections.gives_live_size();
+        coverage.takes_census && has_means && growth.gains_objects()
     }
 
     /// The culprits whose holdings have grown steadily for a `span` of up to a window.

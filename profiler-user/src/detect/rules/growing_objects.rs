@@ -6,9 +6,10 @@ use super::Facts;
 use super::objects::{self, Line};
 use crate::detect::history::HolderGrowth;
 use crate::detect::parameters::{
-    CENSUS_RATE_MATCH, CONFIDENCE_ADDITIONS, CONFIDENCE_SAMPLED_OBJECTS, LEAST_CENSUS_SPANS,
-    LEAST_CONFIRMED_OBJECTS, LEAST_KEPT_OBJECTS, LEAST_RISES, LEAST_UNEXPLAINED_SHARE, MAIN_SHARE,
-    SMALL_BLOCK_BYTES, SURE_RISES, WATCH_PROOF_AGES, proof_age,
+    CENSUS_RATE_MATCH, CONFIDENCE_ADDITIONS, CONFIDENCE_CONTAINER, CONFIDENCE_SAMPLED_OBJECTS,
+    LEAST_CENSUS_SPANS, LEAST_CONFIRMED_OBJECTS, LEAST_KEPT_OBJECTS, LEAST_RISES,
+    LEAST_UNEXPLAINED_SHARE, MAIN_SHARE, SMALL_BLOCK_BYTES, SURE_RISES, WATCH_PROOF_AGES,
+    proof_age,
 };
 use crate::detect::verdict::{Gauge, Named, Verdicts};
 use crate::event::{Evidence, LeakKind};
@@ -37,8 +38,9 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
         let in_blocks: f64 = own.iter().map(|named| named.explains).sum();
         // A constructor's small blocks say less than the line that keeps its objects.
         if in_blocks < growth.bytes_per_sec * MAIN_SHARE || own.iter().all(is_in_small_blocks) {
-            if let Some(named) =
-                is_sure(facts, growth).then(|| by_watchpoints(facts, growth)).flatten()
+            if let Some(named) = is_sure(facts, growth)
+                .then(|| by_construction(facts, growth).or_else(|| by_watchpoints(facts, growth)))
+                .flatten()
             {
                 verdicts.named.push(named);
                 verdicts.has_counted_objects = true;
@@ -127,6 +129,63 @@ fn by_watchpoints(facts: &Facts<'_>, growth: &HolderGrowth) -> Option<Named> {
         held: Some(objects::held(facts, growth)),
         ..Named::heap(culprit, site, growth.bytes_per_sec, growth.span, confidence)
     })
+}
+
+/// Where the program's code tells which lines make the type. Reflection makes objects too, so such a
+/// line counts if it is in a function that keeps them, or else only if no keeper was seen.
+fn by_construction(facts: &Facts<'_>, growth: &HolderGrowth) -> Option<Named> {
+    let (history, (element, _)) = (facts.history, growth.element.as_ref()?);
+    let (_, sites) =
+        history.censuses.last()?.constructions.as_ref().filter(|it| it.0 == *element)?;
+    let keeper = objects::keeper(facts, growth);
+    let kept_at = keeper.as_ref().and_then(Line::site);
+    let (site, made_at, confidence) = match (kept_at, &sites[..]) {
+        (Some(kept_at), _) => {
+            let keeping = history.stack(kept_at)?;
+            let frame = keeping.frames.iter().find(|it| it.describe() == keeping.location)?;
+            let is_there = |site: &&SiteId| {
+                history.stack(**site).is_some_and(|it| it.frames[0].function == frame.function)
+            };
+            let on_its_line = |site: &&SiteId| {
+                history.stack(**site).is_some_and(|it| it.location == keeping.location)
+            };
+            match (
+                sites.iter().find(on_its_line),
+                &Vec::from_iter(sites.iter().filter(is_there))[..],
+                &sites[..],
+            ) {
+                (Some(&made_at), ..) | (None, [], &[made_at]) => {
+                    (kept_at, made_at, CONFIDENCE_SAMPLED_OBJECTS)
+                }
+                (None, &[&made_at], _) => (made_at, made_at, CONFIDENCE_SAMPLED_OBJECTS),
+                _ => return None,
+            }
+        }
+        (None, &[only]) if !may_find_keeper(facts, growth) => (only, only, CONFIDENCE_CONTAINER),
+        _ => return None,
+    };
+    let evidence = [Evidence::HolderGrows, Evidence::OnlyConstruction].into_iter();
+    Some(Named {
+        wording: "keeps {rate}",
+        gauge: Gauge::OldObjects,
+        evidence: evidence.chain(kept_at.map(|_| Evidence::ContainerGrows)).collect(),
+        route: keeper.as_ref().and_then(Line::route),
+        made_at: Some(made_at),
+        held: Some(objects::held(facts, growth)),
+        ..Named::heap(
+            history.blame(site)?.culprit,
+            site,
+            growth.bytes_per_sec,
+            growth.span,
+            confidence,
+        )
+    })
+}
+
+fn may_find_keeper(facts: &Facts<'_>, growth: &HolderGrowth) -> bool {
+    growth.container.is_some()
+        && facts.history.coverage.has_watchpoints
+        && facts.search.watched_for(facts.now, &growth.holder) < Some(proof_age(facts.window()))
 }
 
 /// Whether the function at one site's location has called that of another. Its line may differ, as

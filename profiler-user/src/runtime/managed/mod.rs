@@ -4,6 +4,7 @@
 //! interpreter, each gives its collections, its sites and its census, as the same observations.
 
 pub mod go;
+pub mod jvm;
 
 use std::ops::Range;
 
@@ -12,11 +13,11 @@ use super::objects::{Class, Length};
 use crate::host::memory::Region;
 use crate::host::resident::Resident;
 use crate::model::census::Holder;
-use crate::model::frame::Language;
+use crate::model::frame::{Language, ScriptLine};
 use crate::model::ids::Address;
 use crate::model::plan::ScriptPlan;
 use crate::model::reading::Collections;
-use crate::model::record::ManagedObject;
+use crate::model::record::{ManagedObject, StackCopy};
 
 pub trait Heap: Send + Sync {
     fn language(&self) -> Language;
@@ -26,6 +27,24 @@ pub trait Heap: Send + Sync {
     fn extents(&self, memory: &Memory, regions: &[Region]) -> Vec<Range<u64>>;
     /// For one census.
     fn graph(&self, memory: &mut Resident) -> Option<Box<dyn Graph + '_>>;
+    /// Why it can have no census, if it cannot.
+    fn limitation(&self) -> Option<&'static str> {
+        None
+    }
+    /// Whether its objects tell their types, so that a census can count all that each holder keeps.
+    fn has_types(&self) -> bool {
+        false
+    }
+    /// From now on a graph has only the objects that a young collection does not move.
+    fn leave_out_young_objects(&self) {}
+    /// Whether an object is still where a census saw it.
+    fn is_in_place(&self, _: &Memory, _: Sighting) -> bool {
+        true
+    }
+    /// For one that generates code.
+    fn unwinding(&self) -> Option<&dyn Unwinding> {
+        None
+    }
     /// What the probes need, if a copy of the thread's stack is not enough.
     fn plan(&self) -> Option<ScriptPlan> {
         None
@@ -43,6 +62,10 @@ pub trait Heap: Send + Sync {
 pub trait Graph {
     /// All that a group reaches is its own, and a later group gets only the rest.
     fn roots(&mut self, memory: &mut Resident) -> Vec<Vec<(RootId, Address)>>;
+    /// What the objects so far keep only while there is room. It is no leak, but is in the heap.
+    fn weak_roots(&mut self) -> Vec<(RootId, Address)> {
+        Vec::new()
+    }
     fn name_root(&mut self, memory: &mut Resident, root: RootId) -> RootName;
     /// The start of the object that a reference leads into.
     fn object_at(&mut self, memory: &mut Resident, reference: Address) -> Option<Address>;
@@ -53,6 +76,55 @@ pub trait Graph {
     fn name_class(&mut self, _: &mut Resident, _: Class) -> Option<String> {
         None
     }
+    /// False once a collection may have moved what it has shown.
+    fn is_intact(&mut self, _: &mut Resident) -> bool {
+        true
+    }
+    /// Every line of the loaded code that makes an object of a class, where the code tells.
+    fn constructions(&mut self, _: Class) -> Vec<ScriptLine> {
+        Vec::new()
+    }
+}
+
+/// An object, after this many collections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    pub object: Address,
+    pub class: Class,
+    pub collections: u64,
+}
+
+/// The frames of generated code, on a copy of a thread's stack.
+pub trait Unwinding {
+    fn has_code_at(&self, address: u64) -> bool;
+    /// The size of a frame, for code that keeps no frame pointer. The caller remembers it for a while.
+    fn frame_bytes(&self, address: u64) -> Option<u64>;
+    /// Where a frame is in the program, and its caller.
+    fn step(
+        &self,
+        stack: &StackCopy,
+        frame: Registers,
+        frame_bytes: Option<u64>,
+    ) -> Option<(Place, Option<Registers>)>;
+    /// Innermost first, and none for a stub. `None` if they cannot be told. `written` is the class of a
+    /// container whose length the code there has just changed.
+    fn lines(&self, place: Place, written: Option<Class>) -> Option<Vec<ScriptLine>>;
+}
+
+#[derive(Clone, Copy)]
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+    /// Whether `ip` follows a call, rather than being where the thread stopped.
+    pub ip_is_return: bool,
+}
+
+/// Only its runtime can read these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub code: u64,
+    pub position: u64,
 }
 
 /// Tells roots apart within one graph.

@@ -12,6 +12,7 @@ use std::ops::Range;
 
 pub use self::slots::{Life, Slots, Specimen, Tenant};
 use super::interpreter::Unfit;
+use super::plumbing;
 use crate::host::resident::Resident;
 use crate::model::frame::Language;
 use crate::model::ids::Address;
@@ -41,6 +42,8 @@ pub fn is_common_type(name: &str) -> bool {
     let ruby = ["Array", "Hash", "String", "Float", INTERNAL_TYPE];
     let perl = ["ARRAY", "HASH", "REF", "SCALAR"];
     [&python[..], &ruby, &perl].iter().any(|names| names.contains(&name))
+        || name.ends_with("[]")
+        || plumbing::is_javas_own(name)
 }
 
 /// A running interpreter, with the addresses of its symbols.
