@@ -11,6 +11,7 @@ pub mod corpus;
 mod event;
 pub mod go;
 mod interpreter;
+pub mod java;
 mod memtide;
 mod namespace;
 mod nginx;

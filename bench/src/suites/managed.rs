@@ -5,6 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use memtide_tests::java::{self, Java};
 use memtide_tests::{Event, Events, Memtide, Process, Value, go, marked_line};
 
 use crate::options::Options;
@@ -23,6 +24,7 @@ struct Case {
     /// How its leak's location ends, and how its holder begins.
     line: String,
     holder: &'static str,
+    type_name: &'static str,
 }
 
 struct Run {
@@ -49,14 +51,41 @@ fn go_cases() -> Vec<Case> {
                 marked_line(shop.source(), "made here"),
                 if is_stripped { "shop+" } else { "main.orders" },
             );
-            cases.push(Case { name, command: Box::new(move || shop.command()), line, holder });
+            cases.push(Case {
+                name,
+                command: Box::new(move || shop.command()),
+                line,
+                holder,
+                type_name: "",
+            });
         }
     }
     cases
 }
 
+fn java_cases() -> Vec<Case> {
+    let case = |(release, collector): (&str, &str)| {
+        let (name, java) = (
+            format!("java-{release}-{}", collector.to_lowercase()),
+            Java::new(release, collector, 256),
+        );
+        let line = marked_line(&java::source("Shop"), "made here");
+        Case {
+            name,
+            command: Box::new(move || java.command("Shop")),
+            line,
+            holder: "Shop.ORDERS (",
+            type_name: "Shop$Order",
+        }
+    };
+    java::RELEASES
+        .into_iter()
+        .flat_map(|release| java::COLLECTORS.map(|it| case((release, it))))
+        .collect()
+}
+
 pub fn run(options: &Options, targets: &mut Targets) {
-    let mut cases = go_cases();
+    let mut cases: Vec<Case> = go_cases().into_iter().chain(java_cases()).collect();
     cases.retain(|case| options.wants_case(&case.name));
     // Builds come first, so that they disturb no run.
     cases.iter().for_each(|case| drop((case.command)()));
@@ -70,7 +99,9 @@ pub fn run(options: &Options, targets: &mut Targets) {
     for (case, [leaking, bounded]) in cases.iter().zip(runs.as_chunks().0) {
         let is_right = |leak: &Value| {
             let text = |field| leak[field].as_str().unwrap_or_default();
-            text("location").ends_with(&case.line) && text("holder").starts_with(case.holder)
+            text("location").ends_with(&case.line)
+                && text("holder").starts_with(case.holder)
+                && text("type_name") == case.type_name
         };
         let is_named = matches!(&leaking.leaks[..], [only] if is_right(only));
         let seconds = leaking.seconds.filter(|&it| is_named && it <= LIMIT.as_secs_f64());

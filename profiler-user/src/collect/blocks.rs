@@ -1,7 +1,10 @@
 //! Joins the kernel's live blocks to their stacks, and scales the samples up.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::BuildHasher;
 use std::time::Duration;
+
+use rustc_hash::FxBuildHasher;
 
 use super::holdings::{Extent, Reading};
 use crate::model::ids::{Address, Moment, SiteId};
@@ -13,6 +16,10 @@ use crate::model::traffic::RouteId;
 /// in rare steps, and only its touched pages show the steady leak behind them.
 const MEASURED_BLOCKS: usize = 32;
 const MEASURED_FROM_BYTES: u64 = 128 << 10;
+/// Smaller buffers may be mostly untouched too, as zlib's are. A few of each site's speak for the rest.
+const BUFFER_BYTES: u64 = 32 << 10;
+const MEASURED_BUFFERS_EACH: usize = 16;
+const MEASURED_BUFFER_SITES: usize = 16;
 
 /// What a sampled block stands for: itself, over its chance of being sampled.
 pub fn estimate(block: &Block, footprint: fn(u64) -> u64) -> Holding {
@@ -71,6 +78,7 @@ impl BlockSites {
         large.truncate(MEASURED_BLOCKS);
 
         self.by_route.clear();
+        let mut buffers = Buffers::new();
         let mut kept: HashMap<_, _> =
             self.origins.extract_if(|&(_, born), _| born >= reading.at).collect();
         for block in live {
@@ -84,12 +92,16 @@ impl BlockSites {
             *self.by_route.entry(origin).or_default() += holding.size;
             let (source, site) = (Source::Malloc, origin.0);
             if block.size >= MEASURED_FROM_BYTES && large.contains(&block) {
-                let range = block.address.0..block.address.0.saturating_add(block.size);
-                reading.extents.push(Extent { source, site, range, is_anonymous: true, holding });
+                reading.extents.push(extent(block, site, holding));
+            } else if block.size >= BUFFER_BYTES {
+                let (sum, blocks) = buffers.entry(site).or_default();
+                *sum += holding;
+                blocks.push(block);
             } else {
                 reading.add(source, site, holding);
             }
         }
+        add_buffers(buffers, reading);
         for ((site, _), old_bytes) in std::mem::replace(&mut self.origins, kept).into_values() {
             if let Some(site) = site.filter(|_| old_bytes > 0.0) {
                 *self.expired.entry(site).or_default() += old_bytes;
@@ -100,6 +112,33 @@ impl BlockSites {
         for (&site, &expired) in &self.expired {
             reading.add(Source::Malloc, Some(site), Holding { expired, ..Holding::default() });
         }
+    }
+}
+
+/// By site, what its buffers add up to.
+type Buffers<'a> = BTreeMap<Option<SiteId>, (Holding, Vec<&'a Block>)>;
+
+fn extent(block: &Block, site: Option<SiteId>, holding: Holding) -> Extent {
+    let range = block.address.0..block.address.0.saturating_add(block.size);
+    Extent { source: Source::Malloc, site, range, is_anonymous: true, holding, is_sample: false }
+}
+
+fn add_buffers(buffers: Buffers<'_>, reading: &mut Reading) {
+    let mut sites = Vec::from_iter(buffers);
+    sites.sort_by(|(_, (left, _)), (_, (right, _))| right.size.total_cmp(&left.size));
+    for (rank, (site, (sum, mut blocks))) in sites.into_iter().enumerate() {
+        // The same ones are chosen in each reading, and a new one as often as any.
+        blocks.sort_by_key(|block| FxBuildHasher.hash_one(block.born));
+        blocks.truncate(if rank < MEASURED_BUFFER_SITES { MEASURED_BUFFERS_EACH } else { 0 });
+        let each = Holding::new(0.0, 0.0, sum.used / blocks.len() as f64);
+        reading.add(
+            Source::Malloc,
+            site,
+            if blocks.is_empty() { sum } else { Holding { used: 0.0, ..sum } },
+        );
+        reading.extents.extend(
+            blocks.into_iter().map(|it| Extent { is_sample: true, ..extent(it, site, each) }),
+        );
     }
 }
 
@@ -146,6 +185,22 @@ pub mod tests {
         let holdings = crate::collect::holdings::tests::holdings(reading);
         assert_eq!(holdings, [(None, Holding::new(1.0, 10.0, 10.0))].into());
         assert_eq!(sites.sites().count(), 0);
+    }
+
+    #[test]
+    fn buffers_count_by_the_share_of_them_that_is_touched() {
+        const BYTES: u64 = 64 << 10;
+        let mut mapping = memmap2::MmapMut::map_anon(100 * BYTES as usize).unwrap();
+        mapping.advise(memmap2::Advice::NoHugePage).unwrap();
+        mapping.chunks_mut(BYTES as usize).for_each(|buffer| buffer[..BYTES as usize / 4].fill(1));
+        let at = |index| block(mapping.as_ptr() as u64 + index * BYTES, BYTES, Moment(index), 1);
+        let (blocks, mut reading) =
+            (Vec::from_iter((0..100).map(at)), Reading::new(Moment(100), []));
+        BlockSites::default().read(&blocks, |size| size, Duration::ZERO, &mut reading);
+        reading.measure(crate::model::ids::Pid(std::process::id()));
+        let (held, all) =
+            (crate::collect::holdings::tests::holdings(reading), 100.0 * BYTES as f64);
+        assert_eq!(held[&None], Holding::new(100.0, all, all / 4.0));
     }
 
     #[test]

@@ -25,6 +25,8 @@ pub struct Extent {
     pub is_anonymous: bool,
     /// Its `used` is the best guess until it is measured.
     pub holding: Holding,
+    /// Whether it only tells which share of that guess is touched, for many blocks like it.
+    pub is_sample: bool,
 }
 
 impl Reading {
@@ -52,10 +54,14 @@ impl Reading {
     /// Walks the process's page tables, which can wait for its locks.
     pub fn measure(&mut self, thread: Pid) {
         let Ok(pages) = PageMap::open(thread) else { return };
-        for Extent { range, is_anonymous, holding, .. } in &mut self.extents {
-            if let Ok(bytes) = pages.used_bytes(range, *is_anonymous) {
-                holding.used = bytes as f64 * holding.count;
-            }
+        for Extent { range, is_anonymous, holding, is_sample, .. } in &mut self.extents {
+            holding.used = match pages.used_bytes(range, *is_anonymous) {
+                Ok(bytes) if *is_sample => {
+                    holding.used * (bytes as f64 / (range.end - range.start) as f64).min(1.0)
+                }
+                Ok(bytes) => bytes as f64 * holding.count,
+                Err(_) => holding.used,
+            };
         }
     }
 

@@ -108,6 +108,7 @@ impl Mappings {
                 range: range.clone(),
                 is_anonymous: origin.anonymous,
                 holding: Holding::new(1.0, size, used.unwrap_or(0) as f64),
+                is_sample: false,
             };
             if allowed > 0 {
                 allowed = allowed.saturating_sub(PageMap::entries_for(range) + ENTRIES_PER_CALL);

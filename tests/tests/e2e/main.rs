@@ -13,6 +13,7 @@ mod heap;
 mod hostile;
 mod inspect;
 mod isolation;
+mod jvm;
 mod layers;
 mod leaks;
 mod losses;

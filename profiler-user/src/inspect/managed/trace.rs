@@ -110,3 +110,100 @@ impl<T: Sums> Trace<'_, T> {
         Ok(true)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+    use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+    use super::*;
+    use crate::host::memory::Region;
+    use crate::host::resident::Unmetered;
+    use crate::model::frame::Language;
+    use crate::model::ids::Pid;
+    use crate::model::reading::Collections;
+    use crate::runtime::interpreter::Memory;
+    use crate::runtime::managed::RootName;
+
+    /// Two roots that share the end of a chain. Its first readings are torn, and number their objects anew.
+    #[derive(Default)]
+    struct Chains {
+        torn: u64,
+        readings: AtomicU64,
+        is_old_only: AtomicBool,
+    }
+
+    impl Heap for Chains {
+        fn language(&self) -> Language {
+            Language::Java
+        }
+
+        fn collections(&self, _: &Memory) -> Option<Collections> {
+            None
+        }
+
+        fn extents(&self, _: &Memory, _: &[Region]) -> Vec<Range<u64>> {
+            Vec::new()
+        }
+
+        fn graph(&self, _: &mut Resident) -> Option<Box<dyn Graph + '_>> {
+            let reading = self.readings.fetch_add(1, Relaxed);
+            Some(Box::new(Chain { start: 1000 * reading, is_intact: reading >= self.torn }))
+        }
+
+        fn leave_out_young_objects(&self) {
+            self.is_old_only.store(true, Relaxed);
+        }
+    }
+
+    struct Chain {
+        start: u64,
+        is_intact: bool,
+    }
+
+    impl Graph for Chain {
+        fn roots(&mut self, _: &mut Resident) -> Vec<Vec<(RootId, Address)>> {
+            vec![vec![(RootId(1), Address(self.start)), (RootId(2), Address(self.start + 16))]]
+        }
+
+        fn name_root(&mut self, _: &mut Resident, root: RootId) -> RootName {
+            RootName::Global(Address(root.0))
+        }
+
+        fn object_at(&mut self, _: &mut Resident, reference: Address) -> Option<Address> {
+            Some(reference).filter(|it| it.0 < self.start + 32)
+        }
+
+        fn visit(&mut self, _: &mut Resident, object: Address, into: &mut Vec<Address>) -> Visited {
+            into.push(Address(object.0 + 8));
+            Visited::default()
+        }
+
+        fn is_intact(&mut self, _: &mut Resident) -> bool {
+            self.is_intact
+        }
+    }
+
+    impl Sums for Vec<(u64, u64)> {
+        fn add(&mut self, found: Found) -> bool {
+            self.push((found.root.0, found.object.0));
+            true
+        }
+    }
+
+    fn after_tears(torn: u64) -> (Option<Vec<(u64, u64)>>, bool) {
+        let heap = Chains { torn, ..Chains::default() };
+        let mut memory = Resident::open(Pid(std::process::id()), Unmetered).unwrap();
+        (
+            read(&heap, &mut memory, false, Vec::new).ok().map(|it| it.0),
+            heap.is_old_only.load(Relaxed),
+        )
+    }
+
+    #[test]
+    fn an_object_is_its_nearest_roots_and_nothing_of_a_torn_reading_is_kept() {
+        assert_eq!(after_tears(2), (Some(vec![(1, 2000), (2, 2016), (1, 2008), (2, 2024)]), false));
+        assert!(matches!(after_tears(4), (Some(_), true)));
+        assert_eq!(after_tears(8), (None, true));
+    }
+}
