@@ -115,7 +115,9 @@ fn match_the_histogram(java: &Java) {
     let inspect = format!("inspect --pid {} --duration 200ms --format json", target.pid());
     let census = checked_events(&output_of(&mut memtide_command(&inspect))).of("census");
     let rows = histogram.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    let rows: Vec<_> = rows.filter(|row| row.len() > 3 && row[0].ends_with(':')).take(10).collect();
+    let rows = rows.filter(|row| row.len() > 3 && row[0].ends_with(':'));
+    // Those only fill the gaps that a collection has left.
+    let rows: Vec<_> = rows.filter(|row| !row[3].contains("Filler")).take(10).collect();
     assert_eq!(rows.len(), 10, "{histogram}");
     for row in rows {
         let name = match (row[3], row[3].strip_prefix("[L")) {

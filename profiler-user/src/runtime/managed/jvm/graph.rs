@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Jvm;
 use super::objects::Shape;
-use super::spaces::{self, OldSpace};
+use super::spaces::{self, Collector, OldSpace};
 use crate::host::resident::{Resident, WORD};
 use crate::model::census::{Holder, HolderKind};
 use crate::model::frame::ScriptLine;
@@ -21,6 +21,8 @@ const THREADS: RootId = RootId(0);
 const CLASSES: RootId = RootId(1);
 /// A static field's root is its class's address, and its offset in this many bits below that.
 const OFFSET_BITS: u32 = 16;
+/// The JDK's own archive has about a megabyte of objects.
+const COPIED_ARCHIVE_BYTES: u64 = 2 << 20;
 const MAX_THREADS: usize = 100_000;
 const MAX_CONSTRUCTIONS: usize = 64;
 
@@ -35,7 +37,7 @@ pub struct JvmGraph<'a> {
     collections: u64,
     /// There if only old objects are followed.
     old_spaces: Option<Vec<OldSpace>>,
-    softly_held: Vec<(RootId, Address)>,
+    weakly_held: Vec<(RootId, Address)>,
 }
 
 impl<'a> JvmGraph<'a> {
@@ -54,7 +56,7 @@ impl<'a> JvmGraph<'a> {
             shapes: classes.into_iter().map(|class| (class, None)).collect(),
             archived: mapped.filter_map(|region| copy(region.range.clone())).collect(),
             old_spaces: if is_old_only { Some(jvm.old_spaces()?) } else { None },
-            softly_held: Vec::new(),
+            weakly_held: Vec::new(),
             collections,
             jvm,
         })
@@ -162,6 +164,31 @@ impl<'a> JvmGraph<'a> {
         Some(())
     }
 
+    /// The strings and classes of the archive stay, whether or not the program uses them. G1 maps them.
+    /// The others copy them to the start of the old space, where arrays among them hold the rest.
+    fn add_archived(&mut self, memory: &mut Resident) {
+        let is_copied = self.jvm.collector != Collector::G1;
+        let ranges: Vec<Range<u64>> = match is_copied {
+            true => self.jvm.old_spaces().into_iter().flatten().map(|space| space.filled).collect(),
+            false => self.archived.iter().map(|it| it.0.clone()).collect(),
+        };
+        for Range { start, end } in ranges {
+            let (mut object, end) =
+                (start, if is_copied { end.min(start + COPIED_ARCHIVE_BYTES) } else { end });
+            while object < end {
+                let Visited { bytes, class, .. } =
+                    self.visit(memory, Address(object), &mut Vec::new());
+                let shape = class.and_then(|class| self.shapes.get(&class.0)?.as_ref());
+                if shape.is_some_and(|it| {
+                    !is_copied || matches!(it, Shape::Array { has_references: true, .. })
+                }) {
+                    self.weakly_held.push((CLASSES, Address(object)));
+                }
+                object += bytes.max(WORD);
+            }
+        }
+    }
+
     fn static_field(&self, RootId(root): RootId) -> Option<String> {
         let (vm, class, offset) = (&self.jvm.vm, root >> OFFSET_BITS, u64::from(root as u16));
         let field = vm.fields(class)?.into_iter().find(|it| it.is_static && it.offset == offset)?;
@@ -210,7 +237,7 @@ impl<'a> JvmGraph<'a> {
                 if class == self.mirrors.0 { int(self.mirrors.1) * WORD } else { instance.bytes }
             }
         };
-        self.softly_held.extend(soft);
+        self.weakly_held.extend(soft);
         Some(Visited {
             bytes: bytes.next_multiple_of(self.jvm.format.alignment),
             class: Some(Class(class)),
@@ -228,11 +255,12 @@ impl Graph for JvmGraph<'_> {
         for thread in self.threads().unwrap_or_default() {
             self.add_thread(memory, thread, &mut threads);
         }
+        self.add_archived(memory);
         vec![fields, threads, own]
     }
 
     fn weak_roots(&mut self) -> Vec<(RootId, Address)> {
-        std::mem::take(&mut self.softly_held)
+        std::mem::take(&mut self.weakly_held)
     }
 
     fn name_root(&mut self, _: &mut Resident, root: RootId) -> RootName {
