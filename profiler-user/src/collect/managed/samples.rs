@@ -299,3 +299,83 @@ fn halve(
         !is_chosen(sample) || random.bool()
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::collect::holdings::tests::holdings;
+    use crate::host::memory::Contents;
+    use crate::model::ids::Address;
+
+    const LEAKER: SiteId = SiteId(1);
+    const CHURNER: SiteId = SiteId(2);
+    const OBJECTS_PER_CYCLE: u64 = 100_000;
+
+    /// The leaker's objects have even addresses. It takes a churned slot one collection after that is freed.
+    struct Heap(Cell<u32>);
+
+    impl Sampling for Heap {
+        fn cycle(&self, _: &Memory) -> Option<u32> {
+            Some(self.0.get())
+        }
+
+        fn birth(&self, object: &ManagedObject) -> (u32, usize) {
+            (object.generation, 1)
+        }
+
+        fn allocated(&self, _: &Memory) -> Option<Vec<u64>> {
+            Some(vec![0, u64::from(self.0.get()) * OBJECTS_PER_CYCLE])
+        }
+
+        fn is_kept(&self, _: &mut Resident, object: &ManagedObject, cycle: u32) -> Option<bool> {
+            Some(object.address.0.is_multiple_of(2) || cycle > object.generation + 1)
+        }
+    }
+
+    /// What each line holds after 200 collections, as a share of what the leaker has made.
+    fn shares(samples_per_cycle: impl Fn(u32) -> u64, is_seen: impl Fn(u32) -> bool) -> [f64; 2] {
+        let (own, heap) = (Pid(std::process::id()), Heap(Cell::new(0)));
+        let memory = Memory(Contents::open(own).unwrap());
+        let mut samples = ObjectSamples::begin(own, &heap, &memory).unwrap();
+        samples.random.seed(1);
+        for cycle in 0..200 {
+            for index in 1..=samples_per_cycle(cycle) {
+                let (site, address) =
+                    if index % 10 == 0 { (LEAKER, Address(2)) } else { (CHURNER, Address(1)) };
+                let object = ManagedObject {
+                    address,
+                    bytes: 64,
+                    span: address,
+                    generation: cycle,
+                    class: 2,
+                    slots_ahead: 64,
+                };
+                samples.take(&heap, (ThreadId(1), Moment(0), object), || Some(site));
+            }
+            heap.0.set(cycle + 1);
+            if is_seen(cycle) {
+                (samples.next_tick, samples.next_old_review) = Default::default();
+                samples.tick(&heap, &memory, Duration::ZERO);
+            }
+        }
+        let mut reading = Reading::new(Moment(0), []);
+        samples.read(&mut reading);
+        let (held, leaked) = (holdings(reading), 200.0 * 64.0 * OBJECTS_PER_CYCLE as f64 / 10.0);
+        [LEAKER, CHURNER].map(|site| held.get(&Some(site)).map_or(0.0, |it| it.size / leaked))
+    }
+
+    #[test]
+    fn the_leaker_gets_its_bytes_and_the_churner_none_under_bursts_thinning_and_missed_collections()
+    {
+        let in_bursts = |cycle| if cycle % 7 == 0 { 6000 } else { 0 };
+        for [leaker, churner] in [
+            shares(|_| 200, |_| true),
+            shares(in_bursts, |_| true),
+            shares(|_| 200, |cycle| cycle % 5 != 0),
+        ] {
+            assert!((leaker - 1.0).abs() < 0.1 && churner == 0.0, "{leaker}, {churner}");
+        }
+    }
+}

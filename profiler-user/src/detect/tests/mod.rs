@@ -2,6 +2,7 @@
 
 mod bursts;
 mod clearing;
+mod managed;
 mod objects;
 mod scripts;
 mod sites;
