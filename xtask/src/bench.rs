@@ -10,32 +10,35 @@ use crate::host;
 
 /// Debian's packages that benchmarks use, each with its reason.
 const PACKAGES: &[&str] = &[
-    "bpfcc-tools",          // memleak, a peer
-    "g++",                  // the workloads and the corpus
-    "golang-go",            // workloads in Go
-    "gunicorn",             // requests
-    "jq",                   // a peer of report
-    "libbpf-tools",         // syscount, a peer
-    "libjemalloc2",         // bursts under other allocators
-    "libmimalloc2.0",       // the same
-    "libtcmalloc-minimal4", // the same
-    "memcached",            // a healthy server
-    "nginx-light",          // a real server
-    "nodejs",               // a healthy application
-    "perl",                 // scripts
-    "postgresql",           // a healthy server
-    "prometheus",           // a healthy server
-    "puma",                 // a healthy application
-    "python3",              // scripts
-    "python3-pip",          // releases with real leaks
-    "python3-six",          // one of those needs it
-    "redis-server",         // a real server, with redis-benchmark
-    "ruby",                 // scripts
-    "starman",              // a healthy application
-    "strace",               // a peer
-    "time",                 // peak memory
-    "util-linux",           // unshare and taskset
-    "wrk",                  // load for nginx
+    "bpfcc-tools",                    // memleak, a peer
+    "default-jdk-headless",           // Tomcat
+    "g++",                            // the workloads and the corpus
+    "golang-go",                      // workloads in Go
+    "gunicorn",                       // requests
+    "jq",                             // a peer of report
+    "libbpf-tools",                   // syscount, a peer
+    "libjakarta-annotation-api-java", // Tomcat
+    "libjemalloc2",                   // bursts under other allocators
+    "libmimalloc2.0",                 // the same
+    "libtcmalloc-minimal4",           // the same
+    "libtomcat10-embed-java",         // a healthy server
+    "memcached",                      // a healthy server
+    "nginx-light",                    // a real server
+    "nodejs",                         // a healthy application
+    "perl",                           // scripts
+    "postgresql",                     // a healthy server
+    "prometheus",                     // a healthy server
+    "puma",                           // a healthy application
+    "python3",                        // scripts
+    "python3-pip",                    // releases with real leaks
+    "python3-six",                    // one of those needs it
+    "redis-server",                   // a real server, with redis-benchmark
+    "ruby",                           // scripts
+    "starman",                        // a healthy application
+    "strace",                         // a peer
+    "time",                           // peak memory
+    "util-linux",                     // unshare and taskset
+    "wrk",                            // load for nginx
 ];
 
 #[derive(clap::Args)]

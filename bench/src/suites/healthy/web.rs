@@ -1,7 +1,7 @@
-//! nginx, and the same small shop in four languages.
+//! nginx, and the same small shop in five languages.
 
-use std::fs;
 use std::process::Command;
+use std::{env, fs};
 
 use memtide_tests::{App, Client, Process, free_port, require, scratch, wait_until};
 
@@ -25,6 +25,27 @@ pub fn starman() -> Server {
 
 pub fn node() -> Server {
     shop(App::node(&workload("shop.js")))
+}
+
+pub fn tomcat() -> Server {
+    let (port, folder) = (free_port(), scratch());
+    let class_path = env::join_paths([
+        require::file("/usr/share/java/tomcat10-embed-core.jar", "libtomcat10-embed-java"),
+        require::file(
+            "/usr/share/java/jakarta-annotation-api.jar",
+            "libjakarta-annotation-api-java",
+        ),
+        folder.path(),
+    ]);
+    let class_path = class_path.unwrap();
+    let mut javac = Command::new(require::program("javac"));
+    javac.args(["-Xlint:all", "-Werror", "-cp"]).arg(&class_path).arg("-d").arg(folder.path());
+    assert!(javac.arg(workload("Shop.java")).status().unwrap().success(), "{javac:?} failed");
+
+    let mut java = Command::new(require::program("java"));
+    java.args(["-XX:+UseG1GC", "-Xmx256m", "-cp"]).arg(class_path);
+    let server = Process::ready(java.args(["Shop", &port.to_string()]).arg(folder.path()));
+    Server::new(server.pid(), (server, folder), visitor(port))
 }
 
 pub fn nginx() -> Server {
