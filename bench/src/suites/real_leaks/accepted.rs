@@ -28,7 +28,7 @@ impl Accepted {
         let (function, place) = location.rsplit_once(" (").unwrap_or((location, ""));
         // Rust puts a path before a name, and gcc a suffix such as `.part.0` after it.
         let name = function.rsplit("::").next().and_then(|name| name.split(['.', '<']).next());
-        // A case in Go lists whole names, and Go puts a suffix such as `.func1` after a closure's.
+        // Cases in Go and Java list whole names. Go puts a suffix such as `.func1` after a closure's.
         let outside_closures = function.split_once(".func").map_or(function, |(outer, _)| outer);
         self.functions.contains(&function)
             || self.functions.contains(&outside_closures)
@@ -75,6 +75,22 @@ mod tests {
             ("net/http.(*persistConn).roundTrip (transport.go:2600)", false),
             ("net/http.(*Transport).roundTripper (transport.go:700)", false),
             ("main.(*Shop).order (shop.go:13)", false),
+        ] {
+            assert_eq!(accepted.contains(location), is_accepted, "{location}");
+        }
+    }
+
+    #[test]
+    fn a_method_in_java_is_accepted_by_its_whole_name() {
+        let functions = &["java.util.zip.Inflater.<init>"];
+        let accepted = Accepted { functions, lines: vec!["Cart.java:41".into()] };
+        for (location, is_accepted) in [
+            ("java.util.zip.Inflater.<init> (Inflater.java:130)", true),
+            ("shop.Cart.add (Cart.java:41)", true),
+            ("shop.Cart$Line.lambda$add$0 (Cart.java:41)", true),
+            ("java.util.zip.Deflater.<init> (Deflater.java:130)", false),
+            ("java.util.zip.Inflater.inflate (Inflater.java:370)", false),
+            ("shop.Cart.add (Cart.java:42)", false),
         ] {
             assert_eq!(accepted.contains(location), is_accepted, "{location}");
         }

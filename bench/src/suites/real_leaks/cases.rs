@@ -1,7 +1,7 @@
 //! Leaks from public reports. docs/real-programs.md describes each.
 //!
-//! A case is chosen on the evidence of `/proc` alone. Never drop or change one because of what
-//! memtide says of it.
+//! A case is chosen on the evidence of `/proc` or `jcmd` alone. Never drop or change one because of
+//! what memtide says of it.
 
 use std::path::{Path, PathBuf};
 
@@ -225,6 +225,46 @@ pub const ALL: &[Case] = &[
         fixed: "1.21.13",
         workload: "http_body.go",
         functions: &["net/http.(*Transport).roundTrip"],
+        small_objects: false,
+    },
+    Case {
+        name: "java-timeout",
+        report: "https://github.com/openjdk/jdk/pull/13059",
+        package: Package::Java { leaks_in_heap: true },
+        leaking: "17.0.11",
+        fixed: "21.0.6",
+        workload: "FutureTimeout.java",
+        functions: &["java.util.concurrent.CompletableFuture$Canceller.accept"],
+        small_objects: false,
+    },
+    Case {
+        name: "java-provider",
+        report: "https://github.com/openjdk/jdk/pull/13658",
+        package: Package::Java { leaks_in_heap: true },
+        leaking: "11.0.15",
+        fixed: "17.0.11",
+        workload: "CryptoProvider.java",
+        functions: &["javax.crypto.JceSecurity.getVerificationResult"],
+        small_objects: false,
+    },
+    Case {
+        name: "java-headers",
+        report: "https://github.com/OpenAPITools/openapi-generator/pull/21752",
+        package: Package::Java { leaks_in_heap: true },
+        leaking: "21.0.6",
+        fixed: "21.0.6+fixed",
+        workload: "ThreadHeaders.java",
+        functions: &[],
+        small_objects: false,
+    },
+    Case {
+        name: "java-arena",
+        report: "https://github.com/Pi4J/pi4j/issues/641",
+        package: Package::Java { leaks_in_heap: false },
+        leaking: "25.0.2",
+        fixed: "25.0.2+fixed",
+        workload: "AutoArena.java",
+        functions: &[],
         small_objects: false,
     },
 ];

@@ -1,7 +1,8 @@
-//! The truth about a case, from `/proc`.
+//! The truth about a case, from `/proc` or from the JVM.
 
-use std::thread;
+use std::process::Command;
 use std::time::{Duration, Instant};
+use std::{fs, mem, thread};
 
 use memtide_tests::proc;
 
@@ -13,20 +14,38 @@ const MIN_LEAK_BYTES_PER_SECOND: f64 = 25e3;
 const MAX_FIXED_SHARE: f64 = 0.1;
 
 pub struct Growth {
-    /// Anonymous resident bytes a second, in each half of the run.
+    /// Bytes a second, in each half of the run.
     halves: [f64; 2],
     pub cpu_share: f64,
 }
 
 impl Growth {
-    /// Returns after `duration`.
+    /// Of anonymous resident memory. Returns after `duration`.
     pub fn measure(pid: u32, duration: Duration) -> Self {
+        Self::of(pid, duration, || proc::bytes(pid, "smaps_rollup", "Anonymous") as f64)
+    }
+
+    /// Of a JVM's live objects, which `/proc` cannot tell from its garbage. Each reading forces a
+    /// full collection.
+    pub fn measure_java_heap(pid: u32, duration: Duration) -> Self {
+        let jcmd = fs::read_link(format!("/proc/{pid}/exe")).unwrap().with_file_name("jcmd");
+        Self::of(pid, duration, || {
+            let output =
+                Command::new(&jcmd).args([&pid.to_string(), "GC.class_histogram"]).output();
+            let histogram = String::from_utf8(output.unwrap().stdout).unwrap();
+            let total = histogram.lines().find_map(|line| line.strip_prefix("Total"));
+            let bytes = total.and_then(|total| total.split_whitespace().nth(1)?.parse().ok());
+            bytes.unwrap_or_else(|| panic!("jcmd printed no total: {histogram}"))
+        })
+    }
+
+    fn of(pid: u32, duration: Duration, bytes: impl Fn() -> f64) -> Self {
         let (began, cpu_before) = (Instant::now(), usage::cpu_seconds(pid));
-        let resident = || proc::bytes(pid, "smaps_rollup", "Anonymous") as f64;
+        let mut last = (bytes(), Instant::now());
         let halves = [duration / 2; 2].map(|half| {
-            let before = resident();
             thread::sleep(half);
-            (resident() - before) / half.as_secs_f64()
+            let (before, since) = mem::replace(&mut last, (bytes(), Instant::now()));
+            (last.0 - before) / (last.1 - since).as_secs_f64()
         });
         let cpu_share = (usage::cpu_seconds(pid) - cpu_before) / began.elapsed().as_secs_f64();
         Self { halves, cpu_share }

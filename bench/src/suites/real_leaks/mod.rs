@@ -82,7 +82,7 @@ impl<'a> Score<'a> {
     fn report_faults(&self) {
         let Self { case, leaking, fixed, .. } = self;
         if !self.confirmed {
-            println!("not confirmed by /proc: {}", case.name);
+            println!("not confirmed: {}", case.name);
         }
         if self.innocent > 0 {
             leaking.report("innocent blamed", case, case.leaking);
@@ -124,11 +124,7 @@ fn print_table(scores: &[Score]) {
 
 fn check_targets(scores: &[Score], targets: &mut Targets) {
     let count = |holds: fn(&Score) -> bool| scores.iter().filter(|it| holds(it)).count() as f64;
-    targets.at_most(
-        "real-leaks, cases that /proc does not confirm",
-        count(|it| !it.confirmed),
-        0.0,
-    );
+    targets.at_most("real-leaks, cases that are not confirmed", count(|it| !it.confirmed), 0.0);
 
     let named = count(|it| it.named_after_seconds.is_some());
     targets.at_least("real-leaks, named", named / scores.len() as f64, 0.9);

@@ -20,6 +20,10 @@ pub enum Package {
     Crate(&'static str),
     /// Go's standard library, with its toolchain from conda-forge.
     Go,
+    /// OpenJDK, from conda-forge. A version that ends in `+fixed` runs the service with its own fix.
+    Java {
+        leaks_in_heap: bool,
+    },
 }
 
 impl Package {
@@ -28,11 +32,14 @@ impl Package {
             Self::Interpreter(language) => language.name(),
             Self::Library { name, .. } | Self::Wheel(name) | Self::Crate(name) => name,
             Self::Go => "go-nocgo",
+            Self::Java { .. } => "openjdk",
         }
     }
 
     /// Installs and builds whatever is missing.
     pub fn command(self, version: &str, source: &Path) -> Command {
+        let (version, argument) =
+            version.split_once('+').map_or((version, None), |(it, fix)| (it, Some(fix)));
         let folder = cache().join(format!("{}-{version}", self.name()));
         let pin = format!("{}=={version}", self.name());
         match self {
@@ -55,6 +62,19 @@ impl Package {
             Self::Go => {
                 install_from_conda_forge(&pin, &folder);
                 Command::new(build_with_go(source, &folder))
+            }
+            Self::Java { .. } => {
+                install_from_conda_forge(&pin, &folder);
+                let class = source.file_stem().unwrap();
+                // Both versions of a case may build at once.
+                let classes = folder.join("services").join(class).join(argument.unwrap_or("plain"));
+                let mut javac = Command::new(folder.join("bin/javac"));
+                javac.args(["-Xlint:all", "-Werror", "-d"]).arg(&classes);
+                run(javac.arg(source).arg(source.with_file_name("Service.java")));
+                let mut java = Command::new(folder.join("bin/java"));
+                java.args(["-XX:+UseG1GC", "-Xms128m", "-Xmx128m", "-cp"]);
+                java.arg(classes).arg(class).args(argument);
+                java
             }
         }
     }

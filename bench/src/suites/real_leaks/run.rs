@@ -8,6 +8,7 @@ use memtide_tests::{Event, Events, Memtide, Process, Value};
 
 use super::cases::Case;
 use super::growth::Growth;
+use super::package::Package;
 use crate::opened;
 use crate::window::Window;
 
@@ -30,13 +31,22 @@ pub struct Verdict {
 
 impl Run {
     pub fn of(case: &Case, version: &str, window: Window, duration: Duration) -> Self {
-        let service = Process::ready(&mut case.package.command(version, &case.source()));
+        let mut command = case.package.command(version, &case.source());
+        let service = Process::ready(&mut command);
+        // A JVM is measured on a copy, since the measuring changes it. With its heap touched at the
+        // start, only native memory grows in `/proc`.
+        let copy = matches!(case.package, Package::Java { .. })
+            .then(|| Process::ready(command.env("JAVA_TOOL_OPTIONS", "-XX:+AlwaysPreTouch")));
+        let measured = copy.as_ref().unwrap_or(&service).pid();
         thread::sleep(WARM_UP);
         assert!(service.status().is_none(), "it ended early\n{}", service.account());
         let flags = format!("--pid {}{}", service.pid(), window.flags());
         let mut memtide = Memtide::watch(&flags).unchecked();
         let began = Timestamp::now();
-        let growth = Growth::measure(service.pid(), duration);
+        let growth = match case.package {
+            Package::Java { leaks_in_heap: true } => Growth::measure_java_heap(measured, duration),
+            _ => Growth::measure(measured, duration),
+        };
         let events = memtide.stop();
         let verdict = |event: &Value| Verdict {
             seconds: opened::seconds_since(began, event),
