@@ -3,18 +3,20 @@ import jakarta.servlet.http.HttpServletRequest;
 import jakarta.servlet.http.HttpServletResponse;
 import jakarta.servlet.http.HttpSession;
 import java.io.IOException;
-import java.io.PrintWriter;
+import java.io.OutputStreamWriter;
+import java.io.Writer;
 import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import java.util.zip.GZIPOutputStream;
 import org.apache.catalina.Context;
 import org.apache.catalina.LifecycleException;
 import org.apache.catalina.connector.Connector;
 import org.apache.catalina.startup.Tomcat;
 
 /**
- * A healthy application in Tomcat, with a bounded cache, expiring sessions and compressed responses.
+ * A healthy application in Tomcat, with a bounded cache, expiring sessions and compressed reports.
  *
  * <p>Its arguments are a port and a folder for Tomcat's files.
  */
@@ -58,12 +60,14 @@ final class Shop {
     private static void report(int number, HttpServletRequest request, HttpServletResponse response)
             throws IOException {
         response.setContentType("text/html");
-        PrintWriter page = response.getWriter();
-        page.write("<table>");
-        for (int row = 0; row < number % 3000; row++) {
-            page.write("<tr><td>" + row + "<td>" + row * number);
+        response.setHeader("Content-Encoding", "gzip");
+        try (Writer page = new OutputStreamWriter(new GZIPOutputStream(response.getOutputStream()))) {
+            page.write("<table>");
+            for (int row = 0; row < number % 3000; row++) {
+                page.write("<tr><td>" + row + "<td>" + row * number);
+            }
+            page.write("</table>");
         }
-        page.write("</table>");
     }
 
     private static void add(Context context, String name, Route route) {
@@ -84,8 +88,6 @@ final class Shop {
         tomcat.setBaseDir(arguments[1]);
         Connector connector = tomcat.getConnector();
         connector.setProperty("address", "127.0.0.1");
-        // The suite's client does not ask for gzip.
-        connector.setProperty("compression", "force");
         connector.setThrowOnFailure(true);
 
         Context context = tomcat.addContext("", null);
