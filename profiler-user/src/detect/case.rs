@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::curve::Curve;
 use super::history::History;
 use super::parameters::{
-    CHECK_WINDOWS, FADED_SHARE, LEAST_EXPIRED_SHARE, LEAST_GROWTH_BYTES, LONGEST_RELEASE_WAIT,
-    MAIN_SHARE, PAUSE_AGE_SHARE, PAUSE_PATIENCE, RELEASE_WINDOWS, RELEASED_SHARE, REPLACING_SHARE,
-    least_growth,
+    CHECK_WINDOWS, FADED_SHARE, FADED_SPANS, LEAST_EXPIRED_SHARE, LEAST_GROWTH_BYTES,
+    LONGEST_RELEASE_WAIT, MAIN_SHARE, PAUSE_AGE_SHARE, PAUSE_PATIENCE, RELEASE_WINDOWS,
+    RELEASED_SHARE, REPLACING_SHARE, TRICKLE_SHARE, least_growth,
 };
 use super::services::FindingId;
 use super::verdict::{Gauge, Named};
@@ -167,6 +167,9 @@ impl Case {
             self.longest_pause = self.longest_pause.max(pause.unwrap_or_default());
             return None;
         }
+        if self.is_open() && self.has_faded(now, history) {
+            return Some(ClearReason::Bounded);
+        }
         let since = *self.stalled_since.get_or_insert(now);
         let reason = || {
             if self.is_bounded(now, history) { ClearReason::Bounded } else { ClearReason::Stopped }
@@ -214,14 +217,33 @@ impl Case {
         (released, stalled)
     }
 
+    /// A full cache's process still gains a little now and then, and each gain ends a pause. Over the
+    /// later half of the leak's life, those add up to little.
+    fn has_faded(&self, now: Moment, history: &History) -> bool {
+        let (half, span) =
+            ((now - self.opened_at) / 2, Duration::from_nanos(self.opening.span_ns.unwrap_or(0)));
+        let is_in_size = self.own.is_none()
+            && !is_minor(&self.opening)
+            && self.opening.kind != LeakKind::Descriptor;
+        is_in_size && half >= span * FADED_SPANS && {
+            let curve = history.sizes.over(half, history.window());
+            curve.covers(half)
+                && curve.rise() < self.overall.rate * TRICKLE_SHARE * curve.duration().as_secs_f64()
+        }
+    }
+
     /// A leak that fills memory which something else has freed shows in the count of blocks alone.
     fn adds_blocks(&self, history: &History) -> bool {
         let per_sec = self.named.as_ref().map_or(0.0, |named| named.blocks_per_sec);
         let span = history.window().mul_f64(CHECK_WINDOWS) / 2;
-        per_sec > 0.0 && history.unbroken_heap().is_some() && {
-            let blocks = history.recent_net_blocks().latest(span);
-            blocks.covers(span) && blocks.slope() >= Some(per_sec * MAIN_SHARE)
-        }
+        // Garbage that waits for a lazy sweep adds blocks too.
+        per_sec > 0.0
+            && history.unbroken_heap().is_some()
+            && !history.collections.sweeps_lazily()
+            && {
+                let blocks = history.recent_net_blocks().latest(span);
+                blocks.covers(span) && blocks.slope() >= Some(per_sec * MAIN_SHARE)
+            }
     }
 
     /// Whether its rate faded away, or its line still makes lasting blocks in place of old ones.

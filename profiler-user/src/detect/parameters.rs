@@ -299,6 +299,10 @@ pub const PAUSE_AGE_SHARE: f64 = 0.25;
 pub const SECOND_LEAK_WINDOWS: u32 = 8;
 /// Growth that has gone on for a window at under this share of its first rate has faded.
 pub const FADED_SHARE: f64 = 0.5;
+/// Growth in rare gains has faded when it is under this share of its first rate, for half of its life.
+pub const TRICKLE_SHARE: f64 = 0.2;
+/// And for this many of the spans that it was judged over, each of which has four steps of a leak in steps.
+pub const FADED_SPANS: u32 = 2;
 /// A site that still makes lasting blocks at this share of its rate, with no growth, replaces old ones.
 pub const REPLACING_SHARE: f64 = 0.3;
 /// Probes look for that over this much of a pause.

@@ -22,6 +22,22 @@ fn a_leak_clears_once_for_the_reason_that_it_ended() {
 }
 
 #[test]
+fn rare_small_gains_do_not_keep_a_leak_open_and_steps_at_its_rate_do() {
+    let clearings = |share: f64| {
+        // Each pause is a little longer than the last, and so within what the leak has shown.
+        let gains = std::iter::successors(Some(200.0), |at| Some(at + 25.0 + (at - 200.0) / 8.0));
+        let grown = |time: f64| {
+            let last = gains.clone().take_while(|&at| at <= time).last().unwrap_or(200.0);
+            MB * (time.min(200.0) + share * (last - 200.0))
+        };
+        let run = Run::new(30, HeapMode::Off, Coverage::default(), &[]);
+        let run = run.play(900, |time| vec![size(BASE + grown(time))]);
+        run.clearings().first().map(|&(_, reason)| reason)
+    };
+    assert_eq!([0.12, 1.0].map(clearings), [Some(ClearReason::Bounded), None]);
+}
+
+#[test]
 fn memory_given_back_after_the_growth_stopped_is_still_told() {
     let grown = |time: f64| if time < 150.0 { MB * time.min(60.0) } else { 0.0 };
     assert_eq!(clearings(grown), [(80, ClearReason::Stopped), (158, ClearReason::Released)]);
