@@ -29,6 +29,8 @@ const CPU_PARTS: u32 = 200;
 /// Past these, half of the samples go, and the others stand for twice as much.
 const MAX_YOUNG: usize = 4096;
 const MAX_OLD: usize = 4096;
+/// About what the sample of a small object stands for.
+const SMALL_SAMPLE_BYTES: f64 = 8192.0;
 /// A collection also keeps what was made or dropped while it ran. Two that are this far apart do not.
 const MATURE_AGE: Duration = Duration::from_secs(1);
 const MATURE_CYCLES: [u32; 2] = [2, 3];
@@ -128,16 +130,16 @@ impl ObjectSamples {
         // sampled, however few follow.
         let is_first = self.started.insert((thread, object.class));
         let objects = if is_first || class == 0 { 1 } else { object.slots_ahead };
-        if class >= self.classes.len() || self.random.u32(..self.young_odds) != 0 {
+        let chance = chance(&object, self.young_odds);
+        if class >= self.classes.len() || self.random.f64() >= chance {
             return;
         }
         let Some(site) = site() else { return };
         self.classes[class].unit = if class == 0 { 1.0 } else { object.bytes as f64 };
-        let weight = object.bytes as f64 * f64::from(objects) * f64::from(self.young_odds);
+        let weight = object.bytes as f64 * f64::from(objects) / chance;
         self.young.push(Sample { object, site, class, born, born_in, seen_in: born_in, weight });
         if self.young.len() > MAX_YOUNG {
-            self.young_odds = self.young_odds.saturating_mul(2);
-            halve(&mut self.young, &mut self.random, |_| true);
+            thin(&mut self.young, &mut self.young_odds, &mut self.random, |_| true);
         }
     }
 
@@ -202,16 +204,15 @@ impl ObjectSamples {
     }
 
     fn add_old(&mut self, sample: Sample) {
-        let odds = self.old_odds.get(&sample.site).copied().unwrap_or(1);
-        if self.random.u32(..odds) == 0 {
-            self.old.push(Sample { weight: sample.weight * f64::from(odds), ..sample });
+        let chance = chance(&sample.object, self.old_odds.get(&sample.site).copied().unwrap_or(1));
+        if self.random.f64() < chance {
+            self.old.push(Sample { weight: sample.weight / chance, ..sample });
         }
         if self.old.len() > MAX_OLD {
             // That is most often one of the sites with most.
             let site = self.old[self.random.usize(..self.old.len())].site;
             let odds = self.old_odds.entry(site).or_insert(1);
-            *odds = odds.saturating_mul(2);
-            halve(&mut self.old, &mut self.random, |sample| sample.site == site);
+            thin(&mut self.old, odds, &mut self.random, |sample| sample.site == site);
         }
     }
 
@@ -289,14 +290,23 @@ impl ObjectSamples {
     }
 }
 
-fn halve(
+/// Of keeping a sample. A large object's is higher, or one that was kept would stand for several.
+fn chance(object: &ManagedObject, odds: u32) -> f64 {
+    ((object.bytes as f64 / SMALL_SAMPLE_BYTES).max(1.0) / f64::from(odds)).min(1.0)
+}
+
+/// Doubles the odds against the chosen samples.
+fn thin(
     samples: &mut Vec<Sample>,
+    odds: &mut u32,
     random: &mut fastrand::Rng,
     is_chosen: impl Fn(&Sample) -> bool,
 ) {
+    let before = std::mem::replace(odds, odds.saturating_mul(2));
     samples.retain_mut(|sample| {
-        sample.weight *= if is_chosen(sample) { 2.0 } else { 1.0 };
-        !is_chosen(sample) || random.bool()
+        let stays = chance(&sample.object, *odds) / chance(&sample.object, before);
+        sample.weight /= if is_chosen(sample) { stays } else { 1.0 };
+        !is_chosen(sample) || random.f64() < stays
     });
 }
 
@@ -364,6 +374,35 @@ mod tests {
         samples.read(&mut reading);
         let (held, leaked) = (holdings(reading), 200.0 * 64.0 * OBJECTS_PER_CYCLE as f64 / 10.0);
         [LEAKER, CHURNER].map(|site| held.get(&Some(site)).map_or(0.0, |it| it.size / leaked))
+    }
+
+    #[test]
+    fn thinning_leaves_a_large_object_as_it_is() {
+        let sample = |bytes| {
+            let object = ManagedObject {
+                address: Address(0),
+                bytes,
+                span: Address(0),
+                generation: 0,
+                class: 0,
+                slots_ahead: 1,
+            };
+            Sample {
+                object,
+                site: LEAKER,
+                class: 0,
+                born: Moment(0),
+                born_in: 0,
+                seen_in: 0,
+                weight: 1.0,
+            }
+        };
+        let mut samples = [[sample(64); 100], [sample(1 << 20); 100]].concat();
+        thin(&mut samples, &mut 8, &mut fastrand::Rng::with_seed(2), |_| true);
+        let count = |bytes, weight| {
+            samples.iter().filter(|it| (it.object.bytes, it.weight) == (bytes, weight)).count()
+        };
+        assert!((35..65).contains(&count(64, 2.0)) && count(1 << 20, 1.0) == 100);
     }
 
     #[test]

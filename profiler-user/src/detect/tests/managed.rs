@@ -88,7 +88,9 @@ fn kinds_with_goroutines(goroutines: Held<'_>) -> Vec<LeakKind> {
 #[test]
 fn what_leaked_goroutines_hold_is_their_leak_and_those_whose_old_ones_end_are_none() {
     assert_eq!(kinds_with_goroutines(&blocks(0.5 * MB)), [LeakKind::Goroutine]);
-    let clients = |time: f64| Holding { expired: 0.2 * MB * time, ..blocks(0.5 * MB)(time) };
+    // The more of them there are, the more end.
+    let clients =
+        |time: f64| Holding { expired: 0.02 * MB * time * time, ..blocks(0.5 * MB)(time) };
     assert!(!kinds_with_goroutines(&clients).contains(&LeakKind::Goroutine));
 }
 

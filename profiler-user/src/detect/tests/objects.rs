@@ -28,7 +28,7 @@ fn run(spacing: f64, holdings: impl Fn(f64) -> Vec<Holdings>, makers: &[Maker]) 
         Coverage { is_script: true, takes_census: true, has_watchpoints: true, ..probed() };
     Run::new(10, HeapMode::On, coverage, &[Purpose::Plain; 2]).play(100, |time| {
         let makers = Some((variable("SESSIONS"), makers.to_vec()));
-        let census = Census { at: at(time), holdings: holdings(time), makers };
+        let census = Census { constructions: None, at: at(time), holdings: holdings(time), makers };
         let is_due = time > 0.0 && time % spacing == 0.0;
         let census = is_due.then(|| Observation::Census(Rc::new(census)));
         census.into_iter().chain([size(BASE + MB * time)]).collect()
