@@ -22,10 +22,26 @@ pub fn memtide_command(arguments: &str) -> Command {
     command
 }
 
+/// Cargo at the top of the checkout, as a shell would start it.
+pub fn cargo() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.current_dir(crate::root());
+    // ring is built again whenever these change, and so is all that uses it.
+    for (name, _) in env::vars_os() {
+        if name
+            .to_str()
+            .is_some_and(|it| it.starts_with("CARGO_PKG_") || it == "CARGO_MANIFEST_DIR")
+        {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
 fn build() -> PathBuf {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut cargo = cargo();
     // The whole workspace's features, so that dependencies built for the tests are used again.
-    cargo.current_dir(crate::root()).args(["build", "--quiet", "--workspace", "--bin=memtide"]);
+    cargo.args(["build", "--quiet", "--workspace", "--bin=memtide"]);
     assert!(cargo.status().expect("cannot start cargo").success(), "cannot build memtide");
     crate::target_dir().join("debug/memtide")
 }

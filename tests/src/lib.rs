@@ -35,7 +35,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 pub use app::App;
-pub use binary::{memtide_command, memtide_path};
+pub use binary::{cargo, memtide_command, memtide_path};
 pub use cgroup::{Cgroup, Hierarchy};
 pub use check::{StreamCheck, checked_events};
 pub use client::Client;

@@ -31,7 +31,8 @@ impl Nginx {
         Self::serving("keepalive_requests 1000000; return 204;", 1, None)
     }
 
-    fn serving(site: &str, workers: usize, cgroup: Option<&Cgroup>) -> Self {
+    /// `site` is the body of its `server` block.
+    pub fn serving(site: &str, workers: usize, cgroup: Option<&Cgroup>) -> Self {
         let (port, folder) = (free_port(), scratch());
         fs::write(folder.path().join("index.html"), "hello\n".repeat(100)).unwrap();
         fs::write(folder.path().join("nginx.conf"), config(site, workers, port)).unwrap();

@@ -20,6 +20,16 @@ pub fn program(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("this test needs the program `{name}`: {REMEDY}"))
 }
 
+/// A path among the programs that are unpacked into the cache, and not installed.
+#[track_caller]
+pub fn tool(path: &str) -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache"))).expect("set HOME");
+    let path = cache.join("memtide/tools").join(path);
+    assert!(path.exists(), "this test needs {}: {REMEDY}", path.display());
+    path
+}
+
 /// A file that one of Debian's packages installs.
 #[track_caller]
 pub fn file<'a>(path: &'a str, package: &str) -> &'a Path {

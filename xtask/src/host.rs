@@ -26,6 +26,15 @@ pub fn cache() -> Result<PathBuf> {
 pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(root());
+    // ring is built again whenever these change, and so is all that uses it.
+    for (name, _) in env::vars_os() {
+        if name
+            .to_str()
+            .is_some_and(|it| it.starts_with("CARGO_PKG_") || it == "CARGO_MANIFEST_DIR")
+        {
+            command.env_remove(name);
+        }
+    }
     command
 }
 

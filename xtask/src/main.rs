@@ -1,6 +1,7 @@
 //! The project's chores: `cargo xtask --help`.
 
 mod bench;
+mod cache;
 mod demo;
 mod ebpf;
 mod host;

@@ -6,6 +6,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 
+use crate::cache::{cached, unpack};
 use crate::{host, vm};
 
 /// Debian's packages that tests use, each with its reason.
@@ -35,17 +36,20 @@ pub const PACKAGES: &[&str] = &[
     "nginx-light",             // a master with workers
     "nodejs",                  // a server that interleaves requests
     "openjdk-17-jdk-headless", // workloads in Java
+    "openssl",                 // certificates
     "postgresql",              // a real database
     "prometheus",              // a real scraper, and promtool
     "puma",                    // Ruby's workers
     "python3-dev",             // an extension for Python
     "python3-django",          // a real framework
+    "python3-pip",             // fetches the OTLP receiver
     "python3-psycopg2",        // PostgreSQL's client
     "python3-pymemcache",      // memcached's client
     "python3-pymysql",         // MariaDB's client
     "python3-redis",           // Redis's client
     "redis-server",            // a real service that grows
     "rsyslog",                 // a real collector
+    "rsyslog-gnutls",          // the same over TLS
     "ruby-dev",                // an extension for Ruby
     "sqlite3",                 // reads and locks the store
     "starman",                 // Perl's workers
@@ -106,6 +110,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     host::install_packages(PACKAGES)?;
+    install_tools()?;
     let threads = TESTS_PER_CPU * thread::available_parallelism()?.get();
     let mut cargo = host::cargo();
     cargo.args(["test", "--locked", "--workspace", "--no-fail-fast"]).args(&options.filter);
@@ -116,6 +121,27 @@ pub fn run(options: &Options) -> Result<()> {
     }
     host::run(&mut cargo)?;
     if options.full && options.filter.is_none() { vm::run_on_every_kernel() } else { Ok(()) }
+}
+
+/// A node's programs are not installed, since containerd's package would start a service.
+fn install_tools() -> Result<()> {
+    cached("tools/containerd", |folder| {
+        unpack(&["containerd", "containernetworking-plugins", "runc"], folder)
+    })?;
+    cached("tools/kubernetes-1.34", |folder| {
+        let prefix = folder.join("prefix");
+        let mut micromamba = Command::new("micromamba");
+        micromamba.args(["create", "-qy", "-c", "conda-forge", "-p"]).arg(prefix);
+        host::run(micromamba.args(["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"]))
+            .context("Kubernetes comes from conda-forge, by micromamba")
+    })?;
+    // An OpenTelemetry collector, as its makers publish it. Debian and conda-forge have none.
+    cached("tools/rotel", |folder| {
+        let mut pip = Command::new("python3");
+        pip.args(["-m", "pip", "install", "-q", "--no-deps", "rotel==0.0.1a15", "--target"]);
+        host::run(pip.arg(folder))
+    })?;
+    Ok(())
 }
 
 pub fn install_interpreters() -> Result<PathBuf> {

@@ -45,8 +45,8 @@ pub struct Notice {
     /// A fixed word for scripts: `no_allocator`, `unknown_interpreter`, `unknown_protocol`,
     /// `unknown_runtime`, `unexplained_growth`, `waiting_for_budget`, `no_census`,
     /// `census_stopped`, `no_watchpoints`, `swapped_out`, `probe_failed`, `symbols_failed`,
-    /// `map_full`, `samples_lost`, `output_failed`, `output_recovered`, `evidence_stopped`,
-    /// `config_reloaded`, `config_rejected` or `restart_needed`.
+    /// `map_full`, `samples_lost`, `output_failed`, `output_recovered`, `output_rejected`,
+    /// `evidence_stopped`, `config_reloaded`, `config_rejected` or `restart_needed`.
     pub code: String,
     /// The cause and the remedy.
     pub message: String,
@@ -76,6 +76,6 @@ pub struct Health {
     pub lost_samples: u64,
     /// Calls, blocks, threads, processes, mappings and connections that did not fit in a map.
     pub map_overflows: u64,
-    /// Events that an output dropped, summed over the outputs.
+    /// Events that an output dropped or its receiver rejected, summed over the outputs.
     pub dropped_events: u64,
 }

@@ -40,6 +40,25 @@ pub type Connect = Box<dyn Fn() -> Result<Box<dyn Connection>> + Send>;
 #[error("its reader is gone")]
 pub struct Gone;
 
+/// The error of a destination that wants the same lines later. Its connection stays.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct Throttled {
+    /// The least pause, if it named one.
+    pub wait: Option<Duration>,
+    pub reason: String,
+}
+
+/// The error of a destination that will never take some lines. Its connection stays.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct Rejected {
+    /// How many lines from the front it has answered for, the lost ones among them.
+    pub sent: usize,
+    pub lost: u64,
+    pub reason: String,
+}
+
 #[derive(Default)]
 struct State {
     queue: Queue,
@@ -47,6 +66,8 @@ struct State {
     in_flight: usize,
     /// Why lines do not get through.
     problem: Option<String>,
+    /// How many lines were rejected since the daemon last asked, and the latest reason.
+    rejected: Option<(u64, String)>,
     reopen: bool,
     replacement: Option<Connect>,
     closing: Option<Closing>,
@@ -122,6 +143,11 @@ impl Delivery {
         self.0.lock().problem.clone()
     }
 
+    /// How many lines were rejected since the last call, and why.
+    pub fn take_rejected(&self) -> Option<(u64, String)> {
+        self.0.lock().rejected.take()
+    }
+
     /// Reconnects at the end of the current line, with `replacement` if one is given.
     pub fn reopen(&self, replacement: Option<Connect>) {
         self.0.update(|state| {
@@ -185,24 +211,44 @@ impl Worker {
                 Ok(_) => retry = FIRST_RETRY,
                 Err(error) if error.is::<Gone>() => return Err(Gone),
                 Err(error) => {
-                    let was_open = self.connection.take().is_some();
-                    // One closed connection is routine, so report only if the next try fails too.
-                    if !was_open || retry > FIRST_RETRY {
-                        self.shared.lock().problem = Some(format!("{error:#}"));
-                    }
-                    if closing && !was_open {
+                    if !self.back_off(&error, retry, closing) {
                         return Ok(());
                     }
-                    // Jitter keeps many hosts from reconnecting to a collector all at once.
-                    let pause = retry.mul_f64(0.75 + fastrand::f64() / 4.0);
-                    let ordered = |state: &State| {
-                        state.replacement.is_some() || state.closing.is_some() != closing
-                    };
-                    drop(self.shared.wait(if closing { FIRST_RETRY } else { pause }, ordered));
                     retry = (retry * 2).min(LONGEST_RETRY);
                 }
             }
         }
+    }
+
+    /// Notes an error, and waits for the next try. Says whether there is to be one.
+    fn back_off(&mut self, error: &anyhow::Error, retry: Duration, closing: bool) -> bool {
+        let throttled = error.downcast_ref::<Throttled>();
+        let wait = throttled.and_then(|throttled| throttled.wait).unwrap_or_default();
+        // One closed connection or one short wait is routine, so report only if the next try fails too.
+        let is_routine = self.connection.is_some() && retry == FIRST_RETRY && wait <= LONGEST_RETRY;
+        if !is_routine {
+            self.shared.lock().problem = Some(format!("{error:#}"));
+        }
+        if throttled.is_none() {
+            self.connection = None;
+            if closing && !is_routine {
+                return false;
+            }
+        }
+        let until = Instant::now() + wait;
+        let is_too_late = |state: &State| state.closing.is_some_and(|it| it.deadline < until);
+        let mut state = self.shared.wait(wait, |it| it.replacement.is_some() || is_too_late(it));
+        if is_too_late(&state) {
+            state.problem = Some(format!("{error:#}"));
+            return false;
+        }
+        drop(state);
+        // Jitter keeps many hosts from reconnecting to a collector all at once.
+        let pause = retry.mul_f64(0.75 + fastrand::f64() / 4.0);
+        let ordered =
+            |state: &State| state.replacement.is_some() || state.closing.is_some() != closing;
+        drop(self.shared.wait(if closing { FIRST_RETRY } else { pause }, ordered));
+        true
     }
 
     /// Waits for something to do. Says whether the delivery is closing, and whether it is done.
@@ -227,7 +273,7 @@ impl Worker {
         (closing, done)
     }
 
-    /// Returns how many lines it delivered.
+    /// Returns how many lines it delivered, or was told never to send again.
     fn attempt(&mut self) -> Result<usize> {
         let connection = match &mut self.connection {
             Some(connection) => connection,
@@ -242,7 +288,12 @@ impl Worker {
             return connection.idle().map(|()| 0);
         }
 
-        let delivered = connection.deliver(&self.batch)?;
+        let delivered = connection.deliver(&self.batch).or_else(|error| {
+            let Rejected { sent, lost, reason } = error.downcast()?;
+            let rejected = &mut self.shared.lock().rejected;
+            *rejected = Some((rejected.take().map_or(0, |(before, _)| before) + lost, reason));
+            anyhow::Ok(sent)
+        })?;
         self.batch.drain(..delivered);
         let mut state = self.shared.lock();
         state.in_flight = self.batch.len();

@@ -7,36 +7,12 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::delivery::Connection;
+use super::fields::{self, Severity};
 use super::queue::Json;
 use super::stream::write_some;
-use crate::event::{Body, Event, LeakState, Urgency};
+use crate::event::Event;
 
 pub const SOCKET: &str = "/run/systemd/journal/socket";
-
-/// The fields of an event that become fields of its entry, where it has them.
-const SEARCHABLE: [&str; 21] = [
-    "type",
-    "run",
-    "seq",
-    "pid",
-    "comm",
-    "process_key",
-    "cgroup",
-    "unit",
-    "container",
-    "verdict",
-    "leak_id",
-    "finding_id",
-    "urgency",
-    "state",
-    "kind",
-    "site",
-    "location",
-    "type_name",
-    "holder",
-    "route",
-    "code",
-];
 
 pub struct Journal(File);
 
@@ -63,40 +39,25 @@ fn entry(json: &[u8]) -> Result<Vec<u8>> {
         entry.extend([name.as_bytes(), b"\n", &length, value, b"\n"].concat());
     };
     add("MESSAGE", json.trim_ascii_end());
-    add("PRIORITY", priority(&event.body).to_string().as_bytes());
+    add("PRIORITY", (Severity::of(&event.body) as u8).to_string().as_bytes());
     add("SYSLOG_IDENTIFIER", b"memtide");
-    for name in SEARCHABLE {
-        let value = match &fields[name] {
-            serde_json::Value::Null => continue,
+    for (name, value) in fields::searchable(&fields) {
+        let value = match value {
             serde_json::Value::String(text) => text.clone(),
             number => number.to_string(),
         };
         add(&format!("MEMTIDE_{}", name.to_ascii_uppercase()), value.as_bytes());
     }
-    let labels = match &event.body {
-        Body::Cgroup(cgroup) => &cgroup.labels[..],
-        body => body.process().map_or(&[][..], |process| &process.labels),
-    };
-    for label in labels {
+    for label in fields::labels(&event.body) {
         add(&format!("MEMTIDE_LABEL_{}", label.name.to_ascii_uppercase()), label.value.as_bytes());
     }
     Ok(entry)
 }
 
-fn priority(body: &Body) -> libc::c_int {
-    match body {
-        Body::Oom(_) => libc::LOG_ERR,
-        Body::Leak(leak) if leak.urgency == Some(Urgency::High) => libc::LOG_ERR,
-        Body::Leak(leak) if leak.state == LeakState::Open => libc::LOG_WARNING,
-        Body::Leak(_) | Body::Notice(_) => libc::LOG_NOTICE,
-        _ => libc::LOG_INFO,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::event::{Label, Leak, Process, Stamper};
+    use crate::event::{Body, Label, Leak, Process, Stamper};
 
     #[test]
     fn a_newline_in_a_name_stays_inside_its_field() {

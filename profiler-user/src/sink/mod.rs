@@ -1,10 +1,13 @@
 //! Delivers events. Each destination has a queue and a thread, so none can hold up the daemon or
 //! another destination.
 
+mod channel;
 mod delivery;
+mod fields;
 mod file;
 mod journald;
 mod metrics;
+mod otlp;
 mod output;
 mod queue;
 mod settings;
@@ -15,9 +18,11 @@ pub mod systemd;
 mod tcp;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod unix;
 
 pub use settings::{DEFAULT_QUEUE_BYTES, Destination, JournalEvents, OutputSettings, Render};
+pub use tls::TlsFiles;
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -65,6 +70,7 @@ impl Outputs {
 
     /// Destinations that stay keep their queues. After an error, nothing has changed.
     pub fn reconfigure(&mut self, settings: &OutputSettings) -> Result<()> {
+        settings.destinations.iter().try_for_each(|it| output::check(it, settings))?;
         let mut added = Vec::new();
         for destination in &settings.destinations {
             if !self.outputs.iter().any(|output| output.destination == *destination) {
@@ -78,7 +84,9 @@ impl Outputs {
             output.close(RETIREMENT);
             self.retired.push(output);
         }
-        for output in self.outputs.iter().filter(|output| !output.destination.is_collector()) {
+        let is_stale =
+            |it: &&Output| !it.destination.is_collector() || settings.tls != self.settings.tls;
+        for output in self.outputs.iter().filter(is_stale) {
             output.delivery.reopen(Some(output::connector(&output.destination, settings)));
         }
         self.outputs.extend(added);
@@ -134,9 +142,13 @@ impl Outputs {
     /// Says which outputs have failed or recovered since the last call, on standard error too.
     pub fn take_notices(&mut self) -> Vec<Notice> {
         for output in self.retired.extract_if(.., |output| output.delivery.has_ended()) {
-            self.dropped.update(|count| count + output.delivery.join());
+            self.dropped.update(|count| count + output.delivery.join() + output.take_rejected().0);
         }
-        let notices = self.outputs.iter().filter_map(Output::notice);
+        let notices = self.outputs.iter().flat_map(|output| {
+            let (rejected, notice) = output.take_rejected();
+            self.dropped.update(|count| count + rejected);
+            notice.into_iter().chain(output.notice())
+        });
         notices.inspect(|notice| tracing::warn!("{}", notice.message)).collect()
     }
 
@@ -152,6 +164,9 @@ impl Outputs {
         self.outputs.iter().for_each(|output| output.close(within));
         for Output { destination, delivery, .. } in self.outputs.iter().chain(&self.retired) {
             let left = delivery.join();
+            if let Some((count, reason)) = delivery.take_rejected() {
+                tracing::warn!("{destination} rejected {count} events: {reason}");
+            }
             let unwanted = *destination == Destination::Stdout && *self.reader_gone.borrow();
             if left > 0 && !unwanted {
                 let cause = delivery.problem().unwrap_or_else(|| "it is not taking any".into());

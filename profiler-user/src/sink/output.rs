@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 
+use super::channel::{self, Channel};
 use super::delivery::{Connect, Connection, Delivery};
 use super::file::Appender;
 use super::journald::Journal;
+use super::otlp::Exporter;
 use super::settings::{Destination, OutputSettings};
 use super::sqlite::Store;
 use super::stdout::Stdout;
@@ -24,6 +26,8 @@ pub struct Output {
     pub delivery: Delivery,
     /// Whether the last notice about it reported a failure.
     is_failing: Cell<bool>,
+    /// Whether it had rejected any event at the last look.
+    is_rejecting: Cell<bool>,
 }
 
 impl Output {
@@ -43,7 +47,8 @@ impl Output {
         let delivery = Delivery::start(connect, first, move || _ = gone.send_replace(true));
         let delivery =
             delivery.with_context(|| format!("cannot start writing to {destination}"))?;
-        Ok(Self { destination: destination.clone(), delivery, is_failing: Cell::new(false) })
+        let (is_failing, is_rejecting) = Default::default();
+        Ok(Self { destination: destination.clone(), delivery, is_failing, is_rejecting })
     }
 
     /// Waits for a local reader as long as it keeps taking lines, but for a collector only
@@ -71,6 +76,33 @@ impl Output {
         };
         Some(Notice { process: None, code: code.into(), message })
     }
+
+    /// How many events it has rejected since the last call, with a notice when that begins.
+    pub fn take_rejected(&self) -> (u64, Option<Notice>) {
+        let rejected = self.delivery.take_rejected();
+        let was_rejecting = self.is_rejecting.replace(rejected.is_some());
+        let Some((count, reason)) = rejected else { return (0, None) };
+        let message = format!(
+            "{} rejects events: {reason}; memtide does not send them again, and counts them as dropped",
+            self.destination
+        );
+        let notice = Notice { process: None, code: "output_rejected".into(), message };
+        (count, (!was_rejecting).then_some(notice))
+    }
+}
+
+/// Finds what would be wrong with any connection to a collector, without making one.
+pub fn check(destination: &Destination, settings: &OutputSettings) -> Result<(), Failure> {
+    let checked = match destination {
+        Destination::Tls(address) => {
+            channel::server_name(address).and(settings.tls.for_tcp()).map(drop)
+        }
+        Destination::Otlp { address, is_secure } => {
+            Exporter::new(address, *is_secure, &settings.tls).map(drop)
+        }
+        _ => Ok(()),
+    };
+    checked.map_err(|error| Failure::usage(format!("cannot write to {destination}: {error:#}")))
 }
 
 pub fn connector(destination: &Destination, settings: &OutputSettings) -> Connect {
@@ -79,7 +111,11 @@ pub fn connector(destination: &Destination, settings: &OutputSettings) -> Connec
         Ok(match &destination {
             Destination::Stdout => Box::new(Stdout::open(settings.text)?),
             Destination::File(path) => Box::new(Appender::open(path)?),
-            Destination::Tcp(address) => Box::new(Tcp::connect(address)?),
+            Destination::Tcp(address) => Box::new(Tcp::new(Channel::plain(address)?)),
+            Destination::Tls(address) => Box::new(Tcp::new(Channel::tls(address, &settings.tls)?)),
+            Destination::Otlp { address, is_secure } => {
+                Box::new(Exporter::new(address, *is_secure, &settings.tls)?)
+            }
             Destination::Unix(path) => unix::connect(path)?,
             Destination::Journald => Box::new(Journal::connect()?),
             Destination::Sqlite(path) => Box::new(Store::open(path, settings.retention)?),

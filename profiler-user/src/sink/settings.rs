@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
+use super::tls::TlsFiles;
 use crate::event::Event;
 use crate::recording::store::Retention;
 
@@ -26,6 +27,7 @@ pub struct OutputSettings {
     pub queue_bytes: usize,
     pub journal_events: JournalEvents,
     pub retention: Retention,
+    pub tls: TlsFiles,
     pub listen: Option<SocketAddr>,
     /// How often `health` events are due.
     pub interval: Duration,
@@ -47,6 +49,13 @@ pub enum Destination {
     File(PathBuf),
     /// `HOST:PORT`, looked up anew for each connection.
     Tcp(String),
+    Tls(String),
+    /// `HOST[:PORT][/PATH]`, or nothing for the address in OpenTelemetry's variables. It is checked
+    /// later, since a parser's error would quote a password in it.
+    Otlp {
+        address: String,
+        is_secure: bool,
+    },
     Unix(PathBuf),
     Journald,
     Sqlite(PathBuf),
@@ -55,7 +64,7 @@ pub enum Destination {
 impl Destination {
     /// Whether another program is at the far end, which may come and go.
     pub fn is_collector(&self) -> bool {
-        matches!(self, Self::Tcp(_) | Self::Unix(_))
+        matches!(self, Self::Tcp(_) | Self::Tls(_) | Self::Otlp { .. } | Self::Unix(_))
     }
 }
 
@@ -72,7 +81,10 @@ impl FromStr for Destination {
                 "-" => Ok(Self::Stdout),
                 "journald" => Ok(Self::Journald),
                 _ => match text.split_once(':') {
-                    Some((scheme @ ("tcp" | "unix" | "sqlite"), rest)) => {
+                    Some((
+                        scheme @ ("tcp" | "tls" | "otlp" | "otlps" | "unix" | "sqlite"),
+                        rest,
+                    )) => {
                         Err(format!("write {scheme}://{rest}, or ./{text} for a file of that name"))
                     }
                     _ => Ok(Self::File(text.into())),
@@ -88,14 +100,23 @@ impl FromStr for Destination {
                 Err(format!("a socket's path has at most {MAX_SOCKET_PATH_BYTES} bytes"))
             }
             ("unix", path) => Ok(Self::Unix(path.into())),
-            ("tcp", address) => {
+            (scheme @ ("tcp" | "tls"), address) => {
                 let address = address.trim_end_matches('/');
                 match address.rsplit_once(':').map(|(host, port)| (host, port.parse::<u16>())) {
-                    Some((host, Ok(1..))) if !host.is_empty() => Ok(Self::Tcp(address.into())),
-                    _ => Err("expected tcp://HOST:PORT, such as tcp://localhost:5140".into()),
+                    Some((host, Ok(1..))) if !host.is_empty() => {
+                        Ok(if scheme == "tcp" { Self::Tcp } else { Self::Tls }(address.into()))
+                    }
+                    _ => Err(format!(
+                        "expected {scheme}://HOST:PORT, such as {scheme}://localhost:5140"
+                    )),
                 }
             }
-            _ => Err("expected -, a file, tcp://HOST:PORT, unix://PATH, journald or sqlite://PATH"
+            (scheme @ ("otlp" | "otlps"), address) => {
+                Ok(Self::Otlp { address: address.into(), is_secure: scheme == "otlps" })
+            }
+            ("http" | "https", _) => Err("for OTLP over HTTP, write otlp:// or otlps://".into()),
+            _ => Err("expected -, a file, tcp://HOST:PORT, tls://HOST:PORT, otlp://HOST:PORT, \
+                      otlps://HOST:PORT, unix://PATH, journald or sqlite://PATH"
                 .into()),
         }
     }
@@ -107,6 +128,12 @@ impl fmt::Display for Destination {
             Self::Stdout => write!(f, "standard output"),
             Self::File(path) => write!(f, "{}", path.display()),
             Self::Tcp(address) => write!(f, "tcp://{address}"),
+            Self::Tls(address) => write!(f, "tls://{address}"),
+            Self::Otlp { address, is_secure } => {
+                // Without a password or a query, which may be secret.
+                let public = address.rsplit('@').next().and_then(|rest| rest.split('?').next());
+                write!(f, "otlp{}://{}", if *is_secure { "s" } else { "" }, public.unwrap_or(""))
+            }
             Self::Unix(path) => write!(f, "unix://{}", path.display()),
             Self::Journald => write!(f, "journald"),
             Self::Sqlite(path) => write!(f, "sqlite://{}", path.display()),
@@ -125,6 +152,8 @@ mod tests {
             ("./journald", Destination::File("./journald".into())),
             ("run-12:30.jsonl", Destination::File("run-12:30.jsonl".into())),
             ("TCP://[::1]:514/", Destination::Tcp("[::1]:514".into())),
+            ("tls://logs:6514", Destination::Tls("logs:6514".into())),
+            ("otlps://", Destination::Otlp { address: String::new(), is_secure: true }),
             ("unix:///run/a.sock", Destination::Unix("/run/a.sock".into())),
             ("sqlite://events.db", Destination::Sqlite("events.db".into())),
         ] {

@@ -4,12 +4,13 @@
 //! would change how the host boots.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
+use crate::cache::{cached, unpack};
 use crate::host;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -26,7 +27,7 @@ const MODULES: [&str; 3] = ["virtio_pci", "virtiofs", "overlay"];
 
 /// The root of QEMU's files, with the libraries that the host lacks.
 pub fn qemu() -> Result<PathBuf> {
-    cached("qemu", |folder| {
+    cached("vm/qemu", |folder| {
         let mut plan = Command::new("apt-get");
         plan.args(["install", "--simulate", "--no-install-recommends"]).args(QEMU);
         let plan = host::read(&mut plan)?;
@@ -41,7 +42,7 @@ pub fn kernel(kernel: Kernel) -> Result<PathBuf> {
         Kernel::V6_1 => "linux-image-cloud-amd64",
         Kernel::V6_12 => "linux-image-6.12-cloud-amd64",
     };
-    cached(meta_package, |folder| {
+    cached(&format!("vm/{meta_package}"), |folder| {
         let depends = host::read(Command::new("apt-cache").args(["depends", meta_package]))?;
         let package = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
         let package = package.with_context(|| format!("{meta_package} is not in Debian 12"))?;
@@ -65,29 +66,4 @@ pub fn kernel(kernel: Kernel) -> Result<PathBuf> {
         }
         Ok(fs::remove_dir_all(unpacked)?)
     })
-}
-
-/// Fills a folder once. One that is half filled never has the final name.
-fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    let folder = host::cache()?.join("vm").join(name);
-    if !folder.exists() {
-        let partial = folder.with_file_name(format!("{name}-{}", std::process::id()));
-        fs::create_dir_all(&partial)?;
-        host::run(Command::new("apt-get").args(["update", "-qq"]))?;
-        fill(&partial)?;
-        fs::rename(partial, &folder)?;
-    }
-    Ok(folder)
-}
-
-fn unpack(packages: &[&str], into: &Path) -> Result<()> {
-    let downloads = into.join("downloads");
-    fs::create_dir_all(&downloads)?;
-    let mut download = Command::new("apt-get");
-    download.args(["download", "-qq", "-o", "APT::Sandbox::User=root"]).args(packages);
-    host::run(download.current_dir(&downloads))?;
-    for package in fs::read_dir(&downloads)? {
-        host::run(Command::new("dpkg-deb").arg("-x").arg(package?.path()).arg(into))?;
-    }
-    Ok(fs::remove_dir_all(downloads)?)
 }

@@ -141,10 +141,20 @@ pub struct PolicyArgs {
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Outputs")]
 pub struct OutputArgs {
-    /// -, a file, tcp://HOST:PORT, unix://PATH, journald or sqlite://PATH. Repeatable
+    /// -, a file, tcp://HOST:PORT, tls://HOST:PORT, otlp://HOST:PORT, otlps://HOST:PORT, unix://PATH,
+    /// journald or sqlite://PATH. Repeatable
     /// [default: - for watch and inspect; none for run and top]
     #[arg(long, value_name = "DEST")]
     pub output: Vec<Destination>,
+    /// For tls:// and otlps://, trust the authorities in this PEM file [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+    /// A client certificate for them, in PEM
+    #[arg(long, value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
     /// For a whole host: report an unchanged process once a window, sum short-lived ones by program,
     /// and thin a SQLite store's reports to one an hour after a day
     #[arg(long)]

@@ -24,7 +24,7 @@ use crate::model::settings::{
 };
 use crate::model::trace::Tracing;
 use crate::recording::store::Retention;
-use crate::sink::{DEFAULT_QUEUE_BYTES, Destination, JournalEvents, OutputSettings};
+use crate::sink::{DEFAULT_QUEUE_BYTES, Destination, JournalEvents, OutputSettings, TlsFiles};
 use config::Config;
 use flags::{OutputArgs, PolicyArgs, Profile};
 
@@ -226,6 +226,11 @@ fn outputs(
             findings_age: flags.retain_findings.or(file.retain_findings).unwrap_or(age).max(age),
             thins: settings.compact,
             bytes: flags.retain_bytes.or(file.retain_bytes).unwrap_or(1 << 30),
+        },
+        tls: TlsFiles {
+            authorities: flags.tls_ca.clone().or_else(|| file.tls_ca.clone()),
+            certificate: flags.tls_cert.clone().or_else(|| file.tls_cert.clone()),
+            key: flags.tls_key.clone().or_else(|| file.tls_key.clone()),
         },
         listen: flags.listen.or(file.listen),
         interval: settings.interval,

@@ -6,11 +6,11 @@ use std::thread;
 
 use super::*;
 
-/// Runs the shipped recipe, with the `$!all-json` that it writes showing what rsyslog parsed.
-fn rsyslog(folder: &Path, port: u16) -> Process {
+/// Runs the shipped recipe and `more`. The `$!all-json` that it writes shows what rsyslog parsed.
+pub fn rsyslog(folder: &Path, port: u16, more: &str) -> Process {
     let (port, place) = (port.to_string(), folder.to_str().unwrap());
     let recipe = shipped("recipes/rsyslog.conf", &[("5140", &port), ("/var/log", place)]);
-    fs::write(folder.join("rsyslog.conf"), recipe).unwrap();
+    fs::write(folder.join("rsyslog.conf"), recipe + more).unwrap();
     let mut command = Command::new(require::program("rsyslogd"));
     Process::spawn(command.args(["-n", "-iNONE", "-f"]).arg(folder.join("rsyslog.conf")))
 }
@@ -19,7 +19,7 @@ fn rsyslog(folder: &Path, port: u16) -> Process {
 fn rsyslog_parses_every_line_and_gets_the_queued_ones_after_a_restart() {
     let (folder, port) = (scratch(), free_port());
     let received = || events_at(folder.path().join("memtide.jsonl"));
-    let mut collector = rsyslog(folder.path(), port);
+    let mut collector = rsyslog(folder.path(), port, "");
     let service = service(&["leak"]);
     let flags = "--interval 200ms --window 3s --heap on --output -";
     let mut memtide =
@@ -32,7 +32,7 @@ fn rsyslog_parses_every_line_and_gets_the_queued_ones_after_a_restart() {
     let failed = memtide.wait_for("a notice", |event| is_notice(event, "output_failed", "tcp://"));
     let before_restart = seqs(&received());
     let while_down = seqs(&memtide.next_report());
-    let _collector = rsyslog(folder.path(), port);
+    let _collector = rsyslog(folder.path(), port, "");
     memtide.wait_for("its return", |event| is_notice(event, "output_recovered", "tcp://"));
     let sent = memtide.stop();
     wait_until("rsyslog has the last line", || seqs(&received()).last() == seqs(&sent).last());

@@ -15,6 +15,37 @@ pub fn request(port: u16, first_line: &str) -> Option<(u16, String)> {
     Some((head.split(' ').nth(1)?.parse().ok()?, body.into()))
 }
 
+/// With the shipped alert rules.
+pub struct Prometheus {
+    _process: Process,
+    _folder: TempDir,
+    api: u16,
+}
+
+impl Prometheus {
+    pub fn scraping(port: u16) -> Self {
+        let config = format!(
+            "global: {{ scrape_interval: 1s, evaluation_interval: 1s }}\n\
+             rule_files: ['{}/packaging/alerts.yml']\n\
+             scrape_configs: [{{ job_name: memtide, static_configs: [targets: ['127.0.0.1:{port}']] }}]",
+            root().display()
+        );
+        let (folder, api) = (scratch(), free_port());
+        fs::write(folder.path().join("prometheus.yml"), config).unwrap();
+        let mut command = Command::new(require::program("prometheus"));
+        command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
+        command.arg(format!("--web.listen-address=127.0.0.1:{api}")).current_dir(folder.path());
+        Self { _process: Process::spawn(&mut command), _folder: folder, api }
+    }
+
+    /// The first sample of the answer.
+    pub fn ask(&self, query: &str) -> Option<Value> {
+        let query: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let (_, body) = request(self.api, &format!("GET /api/v1/query?query={query}"))?;
+        body.parse::<Value>().ok()?["data"]["result"].get(0).cloned()
+    }
+}
+
 fn promtool(arguments: &str) -> Command {
     let mut command = Command::new(require::program("promtool"));
     command.args(arguments.split(' ')).current_dir(root());
@@ -23,26 +54,13 @@ fn promtool(arguments: &str) -> Command {
 
 #[test]
 fn prometheus_scrapes_exact_counts_and_raises_the_leak_alert() {
-    let (folder, mut service, port) = (scratch(), service(&[]), free_port());
+    let (mut service, port) = (service(&[]), free_port());
     let flags = r#"--interval 200ms --window 3s --heap on --label team=a"b\c"#;
     let mut memtide = Memtide::watch(&format!("--pid {} {flags} --listen {port}", service.pid()));
     ["calls", "leak"].iter().for_each(|order| tell(&mut service, order));
 
-    let config = format!(
-        "global: {{ scrape_interval: 1s, evaluation_interval: 1s }}\n\
-         rule_files: ['{}/packaging/alerts.yml']\n\
-         scrape_configs: [{{ job_name: memtide, static_configs: [targets: ['127.0.0.1:{port}']] }}]",
-        root().display()
-    );
-    fs::write(folder.path().join("prometheus.yml"), config).unwrap();
-    let (mut command, api) = (Command::new(require::program("prometheus")), free_port());
-    command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
-    command.arg(format!("--web.listen-address=127.0.0.1:{api}")).current_dir(folder.path());
-    let _prometheus = Process::spawn(&mut command);
-    let ask = |query: &str| -> Option<Value> {
-        let (_, body) = request(api, &format!("GET /api/v1/query?query={query}"))?;
-        body.parse::<Value>().ok()?["data"]["result"].get(0).cloned()
-    };
+    let prometheus = Prometheus::scraping(port);
+    let ask = |query: &str| prometheus.ask(query);
     memtide.wait_for("a leak", |event| event.opens("heap"));
     wait_until("the alert is pending", || ask("ALERTS{alertname='MemoryLeak'}").is_some());
 

@@ -6,7 +6,9 @@ mod crashes;
 mod faults;
 mod files;
 pub mod metrics;
+mod otlp;
 mod reload;
+mod tls;
 
 use std::fs;
 use std::path::Path;
