@@ -1,8 +1,11 @@
 groups:
   - name: memtide
     rules:
+      # A container gets a new id, and often a new unit, at each restart. Its alert goes on.
       - alert: MemoryLeak
-        expr: memtide_findings > 0
+        expr: >-
+          memtide_findings{container_name=""} > 0
+          or max without (container_id, unit) (memtide_findings{container_name!=""}) > 0
         for: 15m
         labels:
           severity: warning

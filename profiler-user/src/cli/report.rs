@@ -13,8 +13,10 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::options::values;
 use crate::event::{Event, Source};
 use crate::model::failure::Failure;
+use crate::model::settings::PodGlobs;
 use crate::recording::{self, Input, Moment, Selection, Tally};
 use crate::view::digest::{self, Digest, Measure};
 use crate::view::report::{Format, Report, SampleWriter, View};
@@ -61,6 +63,12 @@ struct Select {
     /// Only processes of this name, in the base too
     #[arg(long, value_name = "NAME")]
     comm: Vec<String>,
+    /// Only the pods in the namespaces that match, in the base too
+    #[arg(long, value_name = "GLOB", value_parser = values::kubernetes_glob)]
+    namespace: Vec<String>,
+    /// Only the pods whose names match, in the base too
+    #[arg(long, value_name = "GLOB", value_parser = values::kubernetes_glob)]
+    pod: Vec<String>,
     /// Only this host
     #[arg(long, value_name = "NAME")]
     host: Vec<String>,
@@ -97,7 +105,8 @@ pub fn execute(args: Args) -> Result<()> {
     }
 
     let digest = load(&args.files, &selection)?;
-    let by_name = Selection { comms: selection.comms, ..Selection::default() };
+    let by_name =
+        Selection { comms: selection.comms, pods: selection.pods, ..Selection::default() };
     let base = (!args.base.is_empty()).then(|| load(&args.base, &by_name)).transpose()?;
     let (source, profile) = match args.source {
         None => (None, None),
@@ -189,7 +198,8 @@ impl Select {
         }
         let Self { pid, comm, host, run, .. } = self;
         let (pids, comms, hosts, runs) = (pid.clone(), comm.clone(), host.clone(), run.clone());
-        Ok(Selection { since, until, pids, comms, hosts, runs })
+        let pods = PodGlobs::combine(&self.namespace, &self.pod);
+        Ok(Selection { since, until, pids, comms, pods, hosts, runs })
     }
 }
 

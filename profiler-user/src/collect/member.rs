@@ -74,10 +74,11 @@ impl Member {
 
     pub fn place(&self) -> Place {
         let Process { cgroup, unit, container, .. } = self.about.clone();
-        Place { cgroup, unit, container }
+        Place { cgroup, unit, container, names: self.about.names() }
     }
 
-    pub fn set_place(&mut self, Place { cgroup, unit, container }: Place) {
+    pub fn set_place(&mut self, Place { cgroup, unit, container, names }: Place) {
+        self.about.set_names(names);
         (self.about.cgroup, self.about.unit, self.about.container) = (cgroup, unit, container);
     }
 

@@ -514,6 +514,9 @@ impl Followed {
     /// Reads what a leak's event needs beside its evidence, for a process that may get one.
     pub fn read_context(&mut self, targets: &Targets, out: &mut Outbox) {
         let (unread, member) = (self.unread_runtime(), &mut self.member);
+        if member.about.container.is_some() && member.about.names().is_empty() {
+            member.set_place(targets.named(member.place()));
+        }
         if member.program.is_none() && self.vitals.latest.is_some() {
             member.program = process::program(member.thread).map(|path| shorten_path(&path));
         }

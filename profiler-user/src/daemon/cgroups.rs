@@ -1,4 +1,5 @@
-//! Joins cgroups' readings to their forecasts: each cgroup target, and under `--all` each service.
+//! Joins cgroups' readings to their forecasts: each cgroup target, and each service of `--all`
+//! and of the pods.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +35,7 @@ impl Reading {
 impl Cgroups {
     pub fn read(&mut self, now: Moment, collector: &Collector, settings: &Settings) {
         let mut before = std::mem::take(&mut self.0);
-        for (key, reading) in targets(collector, settings).chain(services(collector, settings)) {
+        for (key, reading) in targets(collector, settings).chain(services(collector)) {
             let (_, mut forecast) = before.remove(&key).unwrap_or_default();
             forecast.push(now, reading.controller, reading.of_processes, settings.window);
             self.0.insert(key, (reading.names, forecast));
@@ -43,19 +44,29 @@ impl Cgroups {
 
     pub fn report(&self, interval_ns: u64) -> impl Iterator<Item = Cgroup> {
         self.0.values().map(move |(names, forecast)| {
-            let Cgroup { cgroup, unit, container, labels, processes, .. } = names.clone();
-            Cgroup { cgroup, unit, container, labels, processes, interval_ns, ..forecast.report() }
+            let Cgroup { cgroup, unit, container, names, labels, processes, .. } = names.clone();
+            Cgroup {
+                cgroup,
+                unit,
+                container,
+                names,
+                labels,
+                processes,
+                interval_ns,
+                ..forecast.report()
+            }
         })
     }
 }
 
 fn targets(collector: &Collector, settings: &Settings) -> impl Iterator<Item = (String, Reading)> {
     collector.targets.cgroups().map(move |(index, target)| {
-        let (own, place) = (&settings.targets[index], target.place());
+        let (own, place) = (&settings.targets[index], collector.targets.place_of_cgroup(target));
         let names = Cgroup {
             cgroup: place.cgroup.unwrap_or_default(),
             unit: place.unit,
             container: place.container,
+            names: place.names,
             labels: own.policy.labels.clone(),
             ..Cgroup::default()
         };
@@ -66,11 +77,14 @@ fn targets(collector: &Collector, settings: &Settings) -> impl Iterator<Item = (
     })
 }
 
-/// The units and containers that only `--all` covers.
-fn services(collector: &Collector, settings: &Settings) -> BTreeMap<String, Reading> {
+/// The units and containers that only `--all` or a target of pods covers.
+fn services(collector: &Collector) -> BTreeMap<String, Reading> {
     let (targets, mut services) = (&collector.targets, BTreeMap::<String, Reading>::new());
-    let Some(everyone) = targets.everyone() else { return services };
+    let wide = targets.of_many_services();
     for followed @ Followed { member, .. } in collector.roster.live.values() {
+        if member.targets.0 & wide.0 == 0 {
+            continue;
+        }
         let (about, has_target) =
             (&member.about, targets.cgroups().any(|it| member.targets.contains(it.0)));
         let name = about.container.as_ref().or(about.unit.as_ref());
@@ -90,7 +104,8 @@ fn services(collector: &Collector, settings: &Settings) -> BTreeMap<String, Read
                 cgroup: top.unwrap_or(path).to_owned(),
                 unit: about.unit.clone(),
                 container: about.container.clone(),
-                labels: settings.targets[everyone].policy.labels.clone(),
+                names: about.names(),
+                labels: about.labels.clone(),
                 ..Cgroup::default()
             };
             let controller = top.and_then(|top| targets.memory_of(top));

@@ -57,6 +57,9 @@ impl Emitter {
 
     pub(super) fn configure(&mut self, settings: &Settings) {
         self.exclusions = settings.exclusions.clone();
+        if let Some(name) = &settings.host_name {
+            self.stamper.host.clone_from(name);
+        }
         if !settings.compact {
             self.stop_compacting();
         }

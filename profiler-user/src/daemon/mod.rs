@@ -29,7 +29,7 @@ use crate::collect::{Collector, Followed, HeldCommand, NAMES_PATIENCE, Outbox};
 use crate::control::Control;
 use crate::detect::Detector;
 use crate::event::{Body, Health, Notice, Oom};
-use crate::host::system;
+use crate::host::{cgroup, system};
 use crate::model::ids::{Moment, ProcessId, nanos};
 use crate::model::observation::Observation;
 use crate::model::reading::Activity;
@@ -65,6 +65,7 @@ impl Daemon {
     /// Loads the probes. Nothing is followed until `begin`.
     pub fn load(settings: Settings, mut emitter: Emitter) -> Result<Self> {
         emitter.configure(&settings);
+        cgroup::enter_first_namespace();
         let targets =
             Targets::resolve(settings.targets.iter().map(|target| &target.selector), None)?;
         system::raise_file_limit();
@@ -120,7 +121,9 @@ impl Daemon {
     pub async fn run_until<T>(&mut self, interrupt: impl Future<Output = T>) -> Result<Option<T>> {
         let mut interrupt = pin!(interrupt);
         while !self.is_done() {
-            let wakes = [Some(self.schedule.next_round), self.collector.next_wake(), self.ends_at];
+            let pods = self.collector.targets.next_pod_scan();
+            let wakes =
+                [Some(self.schedule.next_round), self.collector.next_wake(), pods, self.ends_at];
             let nap = wakes.into_iter().flatten().min().unwrap_or_default() - Moment::now();
             tokio::select! {
                 biased;
@@ -149,6 +152,9 @@ impl Daemon {
         let now = Moment::now();
         if self.is_done() {
             return Ok(());
+        }
+        if let Some(targets) = self.collector.targets.with_changed_pods(now) {
+            self.collector.reconfigure(self.settings.clone(), targets)?;
         }
         if now >= self.schedule.next_round {
             let is_report = self.schedule.is_report(now);
@@ -324,7 +330,7 @@ impl Daemon {
         };
         let settings = self.settings.reloaded(&wanted);
         if settings != wanted {
-            let message = "syscalls, profile, trace, requests, route, ruby-objects, max-processes, max-blocks, debuginfod and record-evidence keep their old values until memtide is restarted";
+            let message = "syscalls, profile, trace, requests, route, ruby-objects, max-processes, max-blocks, debuginfod, record-evidence and host-name keep their old values until memtide is restarted";
             self.emitter.notice(None, "restart_needed", message);
         }
         if settings != *self.settings {

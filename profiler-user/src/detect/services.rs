@@ -17,11 +17,14 @@ pub struct FindingId(u64);
 impl FindingId {
     pub fn new(process: &Process, kind: LeakKind, culprit: Option<CulpritId>) -> Self {
         let mut hasher = DefaultHasher::new();
-        // A scope is named anew for each login or container, and a container at each start.
-        let unit = process.unit.as_ref().filter(|unit| !unit.ends_with(".scope"));
+        let unit = process.lasting_unit();
         // Workers often put their state in their name, which then cannot tell their service.
         let name = (unit.is_none() || culprit.is_none()).then_some(&process.comm);
         (unit, name, kind, culprit).hash(&mut hasher);
+        // Not the container's id, which is new at each start.
+        if let Some(service) = process.names().service() {
+            service.hash(&mut hasher);
+        }
         Self(hasher.finish())
     }
 
@@ -142,6 +145,23 @@ mod tests {
             services.note_worker(at(end), finding, Duration::from_secs(4), window);
         }
         services.shown_by_workers(at(ends[ends.len() - 1]), finding, window)
+    }
+
+    #[test]
+    fn a_finding_outlasts_its_container_pod_and_release_but_stays_in_its_namespace() {
+        let finding = |id: &str, namespace: &str| {
+            FindingId::of_growth(&Process {
+                unit: Some(format!("cri-containerd-{id}.scope")),
+                container: Some(id.into()),
+                pod: Some(format!("web-{id}")),
+                namespace: Some(namespace.into()),
+                container_name: Some("app".into()),
+                image: Some(format!("web:{id}")),
+                ..Process::default()
+            })
+        };
+        assert_eq!(finding("1", "shop"), finding("2", "shop"));
+        assert_ne!(finding("1", "shop"), finding("1", "staging"));
     }
 
     #[test]

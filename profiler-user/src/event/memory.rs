@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Label, Process};
+use super::{ContainerNames, Label, Process};
 
 /// What memory did over the window. It is `unknown` until a whole window has been seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -97,6 +97,8 @@ pub struct Cgroup {
     pub unit: Option<String>,
     /// Its container's id.
     pub container: Option<String>,
+    #[serde(flatten)]
+    pub names: ContainerNames,
     /// The labels that the configuration gives this target.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<Label>,
@@ -135,6 +137,8 @@ pub struct Exits {
     pub comm: String,
     pub unit: Option<String>,
     pub container: Option<String>,
+    #[serde(flatten)]
+    pub names: ContainerNames,
     /// The labels that the configuration gives their target.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<Label>,

@@ -25,6 +25,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use crate::model::container::ContainerNames;
 pub use crate::model::observation::Source;
 pub use crate::model::process::{Label, Process};
 
@@ -39,7 +40,7 @@ pub struct Event {
     /// When the event was made, in RFC 3339, UTC.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Timestamp,
-    /// The host's name.
+    /// The host's name, or what `--host-name` gives.
     pub host: String,
     /// A random id, new each time memtide starts.
     pub run: String,

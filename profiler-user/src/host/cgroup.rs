@@ -1,7 +1,11 @@
 //! The host's cgroup hierarchies, v1, v2 or both.
 
 use std::fs;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::process::{self, field};
 use crate::model::ids::Pid;
@@ -31,6 +35,18 @@ pub fn memberships(pid: Pid) -> Option<Vec<(u32, String, String)>> {
         Some((id.parse().ok()?, controllers.to_owned(), path.to_owned()))
     };
     Some(process::read(pid, "cgroup").ok()?.lines().filter_map(membership).collect())
+}
+
+/// Makes this thread name cgroups as the first process does. From a container's own cgroup
+/// namespace, its neighbours' paths begin with `/..`, and lead to no folder.
+pub fn enter_first_namespace() {
+    let entered = fs::File::open("/proc/1/ns/cgroup").and_then(|first| {
+        Ok(move_into_link_name_space(first.as_fd(), Some(LinkNameSpaceType::ControlGroup))?)
+    });
+    // The packaged unit forbids the call, and has no need of it.
+    if let Err(error) = entered {
+        tracing::debug!("staying in this cgroup namespace: {error}");
+    }
 }
 
 /// The mounted hierarchies: the memory controller's first, then those with units, v2 before v1.
@@ -116,7 +132,10 @@ pub fn subtree(top: &Path) -> Vec<PathBuf> {
     let mut folders = vec![top.to_owned()];
     let mut next = 0;
     while let Some(folder) = folders.get(next) {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        // Most cgroups have none below them, and their count of links says so without a listing.
+        let is_leaf = fs::metadata(folder).is_ok_and(|it| it.nlink() == 2);
+        let listing = (!is_leaf).then(|| fs::read_dir(folder).ok()).flatten();
+        let entries = listing.into_iter().flatten().flatten();
         let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         folders.extend(children.map(|entry| entry.path()));
         next += 1;

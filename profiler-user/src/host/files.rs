@@ -36,7 +36,11 @@ pub struct Root(OwnedFd);
 
 impl Root {
     pub fn of(thread: Pid) -> io::Result<Self> {
-        Ok(Self(open(format!("/proc/{thread}/root"), LOOK_ONLY, Mode::empty())?))
+        Self::at(Path::new(&format!("/proc/{thread}/root")))
+    }
+
+    pub fn at(folder: &Path) -> io::Result<Self> {
+        Ok(Self(open(folder, LOOK_ONLY, Mode::empty())?))
     }
 
     /// `/proc` gives the paths of a process in a chroot as memtide would name them.
@@ -48,8 +52,19 @@ impl Root {
 
     /// Neither `..` nor a symlink leads out of the root.
     pub fn open(&self, path: &Path) -> io::Result<File> {
+        regular(&self.look_at(path)?)
+    }
+
+    /// The names in a folder.
+    pub fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        let folder = self.look_at(path)?;
+        let entries = std::fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd()))?;
+        Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())
+    }
+
+    fn look_at(&self, path: &Path) -> io::Result<OwnedFd> {
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        regular(&openat2(&self.0, path, LOOK_ONLY, Mode::empty(), resolve)?)
+        Ok(openat2(&self.0, path, LOOK_ONLY, Mode::empty(), resolve)?)
     }
 }
 
@@ -67,7 +82,7 @@ mod tests {
         std::os::unix::fs::symlink(top.path().join("secret"), inside.join("link")).unwrap();
         rustix::fs::mkfifoat(rustix::fs::CWD, inside.join("fifo"), Mode::RWXU).unwrap();
 
-        let root = Root(open(&inside, LOOK_ONLY, Mode::empty()).unwrap());
+        let root = Root::at(&inside).unwrap();
         assert!(root.open(Path::new("/plain")).is_ok());
         for path in ["/link", "../secret", "/fifo"] {
             assert!(root.open(Path::new(path)).is_err(), "{path}");

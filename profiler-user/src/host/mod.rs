@@ -1,6 +1,8 @@
-//! Reads `/proc`, cgroup files, and a target's memory and files. It writes to none of them.
+//! Reads `/proc`, cgroup files, containers' names, and a target's memory and files.
+//! It writes to none of them.
 
 pub mod cgroup;
+pub mod containers;
 pub mod files;
 pub mod memory;
 pub mod pace;

@@ -1,6 +1,7 @@
 //! Plain data that the other folders hand to each other.
 
 pub mod census;
+pub mod container;
 pub mod failure;
 pub mod frame;
 pub mod ids;

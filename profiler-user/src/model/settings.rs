@@ -10,6 +10,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
+use super::container::ContainerNames;
 use super::ids::Pid;
 use super::process::{Label, Process};
 use super::trace::Tracing;
@@ -46,6 +47,8 @@ pub struct Settings {
     pub debuginfod: bool,
     /// Where to record the detector's input.
     pub evidence_file: Option<PathBuf>,
+    /// What events call the host, in place of its own name.
+    pub host_name: Option<String>,
     pub experiment: Experiment,
 }
 
@@ -78,6 +81,7 @@ impl Settings {
             capacity: self.capacity,
             debuginfod: self.debuginfod,
             evidence_file: self.evidence_file.clone(),
+            host_name: self.host_name.clone(),
             ..wanted.clone()
         }
     }
@@ -151,8 +155,41 @@ pub enum Selector {
     Cgroup(PathBuf),
     Unit(String),
     Container(String),
+    Pods(PodGlobs),
     Comm(String),
     All,
+}
+
+/// The pods that match both.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodGlobs {
+    pub namespace: String,
+    pub pod: String,
+}
+
+impl PodGlobs {
+    /// Each pod's glob in each namespace. An empty list stands for all, unless both are empty.
+    pub fn combine(namespaces: &[String], pods: &[String]) -> Vec<Self> {
+        let all = ["*".to_owned()];
+        let (namespaces, pods) = match (namespaces, pods) {
+            ([], []) => return Vec::new(),
+            ([], pods) => (&all[..], pods),
+            (namespaces, []) => (namespaces, &all[..]),
+            both => both,
+        };
+        let pair = |namespace: &String, pod: &String| Self {
+            namespace: namespace.clone(),
+            pod: pod.clone(),
+        };
+        namespaces.iter().flat_map(|it| pods.iter().map(move |pod| pair(it, pod))).collect()
+    }
+
+    pub fn cover(&self, names: &ContainerNames) -> bool {
+        let matches = |glob: &str, name: &Option<String>| {
+            name.as_ref().is_some_and(|name| WildMatch::new(glob).matches(name))
+        };
+        matches(&self.namespace, &names.namespace) && matches(&self.pod, &names.pod)
+    }
 }
 
 impl fmt::Display for Selector {
@@ -165,6 +202,7 @@ impl fmt::Display for Selector {
             Self::Cgroup(path) => write!(f, "cgroup {}", path.display()),
             Self::Unit(name) => write!(f, "unit {name}"),
             Self::Container(id) => write!(f, "container {id}"),
+            Self::Pods(PodGlobs { namespace, pod }) => write!(f, "pod {namespace}/{pod}"),
             Self::Comm(name) => write!(f, "comm {name}"),
             Self::All => write!(f, "all"),
         }

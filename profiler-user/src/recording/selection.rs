@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 
 use super::parse::Envelope;
-use crate::event::{Body, Event};
+use crate::event::{Body, ContainerNames, Event};
+use crate::model::settings::PodGlobs;
 
 /// An empty list selects everything.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +13,7 @@ pub struct Selection {
     pub until: Option<Timestamp>,
     pub pids: Vec<u32>,
     pub comms: Vec<String>,
+    pub pods: Vec<PodGlobs>,
     pub hosts: Vec<String>,
     /// Ids, or their first characters.
     pub runs: Vec<String>,
@@ -24,7 +26,7 @@ impl Selection {
     }
 
     pub fn names_processes(&self) -> bool {
-        !self.pids.is_empty() || !self.comms.is_empty()
+        !self.pids.is_empty() || !self.comms.is_empty() || !self.pods.is_empty()
     }
 
     pub(super) fn may_want(&self, envelope: &Envelope) -> bool {
@@ -37,12 +39,22 @@ impl Selection {
     pub(super) fn wants(&self, event: &Event) -> bool {
         match (&event.body, event.body.process()) {
             (_, Some(process)) => {
-                admits(&self.pids, |pid| *pid == process.pid) && self.wants_name(&process.comm)
+                admits(&self.pids, |pid| *pid == process.pid)
+                    && self.wants_name(&process.comm)
+                    && admits(&self.pods, |globs| globs.cover(&process.names()))
             }
-            (Body::Cgroup(_), None) => !self.names_processes(),
-            (Body::Exits(exits), None) => self.pids.is_empty() && self.wants_name(&exits.comm),
+            (Body::Cgroup(cgroup), None) => {
+                self.pids.is_empty() && self.comms.is_empty() && self.wants_pod(&cgroup.names)
+            }
+            (Body::Exits(exits), None) => {
+                self.pids.is_empty() && self.wants_name(&exits.comm) && self.wants_pod(&exits.names)
+            }
             (_, None) => true,
         }
+    }
+
+    fn wants_pod(&self, names: &ContainerNames) -> bool {
+        admits(&self.pods, |globs| globs.cover(names))
     }
 
     /// The kernel keeps the first 15 bytes of a name.

@@ -1,15 +1,17 @@
-//! Finds the cgroup that a path, a unit or a container id means.
+//! Finds the cgroup that a path, a unit or a container means.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::place::{UNIT_SUFFIXES, container_id};
 use crate::host::cgroup::{self, Hierarchy};
+use crate::host::containers::Containers;
 use crate::model::failure::Failure;
 use crate::model::reading::CgroupMemory;
 
 /// A target's cgroup. It is known by its path, so it may be removed and made again.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CgroupTarget {
     pub hierarchy: Hierarchy,
     pub folder: PathBuf,
@@ -31,6 +33,10 @@ impl CgroupTarget {
         let memory_cgroup =
             memory.and_then(|memory| Some((memory.clone(), memory.folder(&self.path())?)));
         Self { memory_cgroup, ..self }
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        Some(Self::at(&self.hierarchy, self.folder.parent()?.to_owned()))
     }
 
     /// As `/proc/PID/cgroup` shows it.
@@ -126,29 +132,46 @@ fn slice_path(slice: &str) -> PathBuf {
     Path::new("/").join(names.collect::<PathBuf>())
 }
 
-pub fn by_container(hierarchies: &[Hierarchy], prefix: &str) -> Result<CgroupTarget, Failure> {
-    let prefix = prefix.to_ascii_lowercase();
-    let mut found: Vec<(String, CgroupTarget)> = Vec::new();
+/// Each running container's id and cgroup, in the first hierarchy that has it.
+pub fn containers(hierarchies: &[Hierarchy]) -> BTreeMap<String, CgroupTarget> {
+    let mut found = BTreeMap::new();
     for hierarchy in hierarchies {
         for folder in cgroup::subtree(&hierarchy.mount) {
-            let name = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let id = container_id(&name).filter(|id| id.starts_with(&prefix));
-            if let Some(id) = id.filter(|id| found.iter().all(|(known, _)| known != id)) {
-                found.push((id.to_owned(), CgroupTarget::at(hierarchy, folder)));
+            if let Some(id) = folder.file_name().and_then(|name| container_id(name.to_str()?)) {
+                found
+                    .entry(id.to_owned())
+                    .or_insert_with(|| CgroupTarget::at(hierarchy, folder.clone()));
             }
         }
     }
+    found
+}
+
+/// As in Docker, a whole name wins over the start of an id.
+pub fn by_container(
+    hierarchies: &[Hierarchy],
+    known: &Containers,
+    given: &str,
+) -> Result<CgroupTarget, Failure> {
+    let prefix = given.to_ascii_lowercase();
+    let (named, mut others): (Vec<_>, Vec<_>) =
+        containers(hierarchies).into_iter().partition(|(id, target)| {
+            let names = known.names(id, &target.path().to_string_lossy());
+            names.pod.is_none() && names.container_name.as_deref() == Some(given)
+        });
+    others.retain(|(id, _)| id.starts_with(&prefix));
+    let found = if named.is_empty() { others } else { named };
     match &found[..] {
         [(_, target)] => Ok(target.clone().with_memory_cgroup(hierarchies)),
         [] => Err(Failure::new(format!(
-            "cannot watch container {prefix}: no such container is running"
+            "cannot watch container {given}: no such container is running"
         ))
         .hint(
-            "give its id or the start of it, not its name, as `docker ps` or `crictl ps` shows it",
+            "give its id or name as `docker ps` or `podman ps` shows it; in Kubernetes, use --pod",
         )),
         [(first, _), (second, _), ..] => {
             let message =
-                format!("container id {prefix} is ambiguous: {} ids begin with it", found.len());
+                format!("container {given} is ambiguous: {} containers match it", found.len());
             Err(Failure::usage(message)
                 .hint(format!("give more of the id, such as {first} or {second}")))
         }

@@ -2,35 +2,58 @@
 
 mod cgroups;
 mod place;
+mod pods;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
 
 pub use cgroups::CgroupTarget;
 pub use place::Place;
+use pods::Pods;
 
 use crate::host::cgroup::{self, Hierarchy};
+use crate::host::containers::Containers;
 use crate::host::{process, system};
 use crate::model::failure::Failure;
-use crate::model::ids::{Pid, TargetSet};
+use crate::model::ids::{Moment, Pid, TargetSet};
 use crate::model::observation::Headroom;
 use crate::model::plan::{Scope, ScopeCgroup, ScopeStep};
 use crate::model::reading::CgroupMemory;
 use crate::model::settings::Selector;
 
-#[derive(Clone)]
+/// A new pod is followed at most this long after its first container has started.
+const POD_SCAN_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Clone, PartialEq)]
 enum Resolved {
     Pids(Vec<Pid>),
     Cgroup(CgroupTarget),
+    Pods(Vec<CgroupTarget>),
     Comm(String),
     All,
 }
 
+impl Resolved {
+    /// `None` for a target that covers processes and their descendants, wherever those run.
+    fn cgroups(&self) -> Option<&[CgroupTarget]> {
+        match self {
+            Self::Cgroup(target) => Some(std::slice::from_ref(target)),
+            Self::Pods(targets) => Some(targets),
+            Self::Pids(_) | Self::Comm(_) | Self::All => None,
+        }
+    }
+}
+
+#[derive(Clone)]
 pub struct Targets {
     hierarchies: Vec<Hierarchy>,
     list: Vec<(Selector, Resolved)>,
+    containers: Rc<Containers>,
+    pods_scanned_at: Moment,
 }
 
 impl Targets {
@@ -40,6 +63,7 @@ impl Targets {
         previous: Option<&Self>,
     ) -> Result<Self, Failure> {
         let hierarchies = cgroup::hierarchies();
+        let containers = previous.map(|it| it.containers.clone()).unwrap_or_default();
         let resolve = |selector: &Selector| {
             if let Some(known) =
                 previous.and_then(|it| it.list.iter().find(|(known, _)| known == selector))
@@ -53,7 +77,14 @@ impl Targets {
                 Selector::Cgroup(path) => Resolved::Cgroup(cgroups::by_path(&hierarchies, path)?),
                 Selector::Unit(name) => Resolved::Cgroup(cgroups::by_unit(&hierarchies, name)?),
                 Selector::Container(id) => {
-                    Resolved::Cgroup(cgroups::by_container(&hierarchies, id)?)
+                    Resolved::Cgroup(cgroups::by_container(&hierarchies, &containers, id)?)
+                }
+                Selector::Pods(globs) => {
+                    let pods = Pods::running(&hierarchies, &containers).matching(globs);
+                    if pods.is_empty() {
+                        tracing::warn!("no {selector} runs on this host yet");
+                    }
+                    Resolved::Pods(pods)
                 }
                 Selector::Comm(name) => Resolved::Comm(name.clone()),
                 Selector::All => Resolved::All,
@@ -61,7 +92,27 @@ impl Targets {
             Ok((selector.clone(), resolved))
         };
         let list = selectors.map(resolve).collect::<Result<_, Failure>>()?;
-        Ok(Self { hierarchies, list })
+        Ok(Self { hierarchies, list, containers, pods_scanned_at: Moment::now() })
+    }
+
+    /// `None` if no target is of pods.
+    pub fn next_pod_scan(&self) -> Option<Moment> {
+        let has_pods = self.list.iter().any(|(_, it)| matches!(it, Resolved::Pods(_)));
+        has_pods.then(|| self.pods_scanned_at + POD_SCAN_INTERVAL)
+    }
+
+    /// Looks for pods if that is due. Gives the new targets if any has come or gone.
+    pub fn with_changed_pods(&mut self, now: Moment) -> Option<Self> {
+        self.next_pod_scan().filter(|&due| now >= due)?;
+        self.pods_scanned_at = now;
+        let (pods, mut current) =
+            (Pods::running(&self.hierarchies, &self.containers), self.clone());
+        for (selector, resolved) in &mut current.list {
+            if let Selector::Pods(globs) = selector {
+                *resolved = Resolved::Pods(pods.matching(globs));
+            }
+        }
+        (current.list != self.list).then_some(current)
     }
 
     fn indexed(&self) -> impl Iterator<Item = (TargetSet, &Resolved)> {
@@ -108,8 +159,10 @@ impl Targets {
                 Resolved::Pids(_) => {}
                 Resolved::All => scope.everyone |= target,
                 Resolved::Comm(name) => scope.comms.push((name.clone(), target)),
-                Resolved::Cgroup(cgroup) => {
-                    add_cgroup(&mut scope.steps, &mut cgroups, cgroup, target)
+                Resolved::Cgroup(_) | Resolved::Pods(_) => {
+                    for cgroup in resolved.cgroups().unwrap_or_default() {
+                        add_cgroup(&mut scope.steps, &mut cgroups, cgroup, target);
+                    }
                 }
             }
         }
@@ -119,7 +172,7 @@ impl Targets {
     /// The processes that the targets cover now.
     pub fn members(&self) -> HashMap<Pid, TargetSet> {
         let mut members = HashMap::<Pid, TargetSet>::new();
-        let by_tree = self.cgroups().count() < self.list.len();
+        let by_tree = self.list.iter().any(|(_, resolved)| resolved.cgroups().is_none());
         let running = process::all()
             .take_while(|_| by_tree)
             .filter_map(|pid| Some((pid, process::stat(pid)?)));
@@ -134,14 +187,16 @@ impl Targets {
                     running.iter().filter(|(_, it)| it.comm == *name).map(|it| it.0).collect()
                 }
                 Resolved::All => running.iter().map(|(pid, _)| *pid).collect(),
-                Resolved::Cgroup(it) => cgroup::subtree(&it.folder)
-                    .iter()
-                    .flat_map(|it| cgroup::processes(it))
-                    .collect(),
+                Resolved::Cgroup(_) | Resolved::Pods(_) => {
+                    (resolved.cgroups().into_iter().flatten())
+                        .flat_map(|it| cgroup::subtree(&it.folder))
+                        .flat_map(|it| cgroup::processes(&it))
+                        .collect()
+                }
             };
             while let Some(pid) = pending.pop() {
                 let targets = members.entry(pid).or_default();
-                if !targets.contains(index) && !matches!(resolved, Resolved::Cgroup(_)) {
+                if !targets.contains(index) && resolved.cgroups().is_none() {
                     pending.extend(children.get(&pid).into_iter().flatten());
                 }
                 *targets |= TargetSet::only(index);
@@ -150,9 +205,10 @@ impl Targets {
         members
     }
 
-    /// The index of `--all`, if it is a target.
-    pub fn everyone(&self) -> Option<usize> {
-        self.list.iter().position(|(_, resolved)| matches!(resolved, Resolved::All))
+    /// `--all`, and the targets of pods.
+    pub fn of_many_services(&self) -> TargetSet {
+        let wide = self.indexed().filter(|(_, it)| matches!(it, Resolved::All | Resolved::Pods(_)));
+        TargetSet(wide.fold(0, |all, (target, _)| all | target.0))
     }
 
     /// For a cgroup as `place_of` names it, for a process that no cgroup target covers.
@@ -185,15 +241,18 @@ impl Targets {
             cgroup::memberships(thread)
                 .filter(|_| process::stat(thread).is_some_and(|it| it.shows_memory()))
         });
-        let Some(paths) = paths else { return named.map(CgroupTarget::place) };
+        let Some(paths) = paths else { return named.map(|target| self.place_of_cgroup(target)) };
         let (_, _, path) = paths.iter().find(|(id, ..)| *id == wanted)?;
-        Some(Place::new(path, paths.iter().rev().map(|(_, _, path)| path.as_str())))
+        Some(self.named(Place::new(path, paths.iter().rev().map(|(_, _, path)| path.as_str()))))
     }
-}
 
-impl CgroupTarget {
-    pub fn place(&self) -> Place {
-        Place::new(&self.path().to_string_lossy(), [].into_iter())
+    pub fn place_of_cgroup(&self, target: &CgroupTarget) -> Place {
+        self.named(Place::new(&target.path().to_string_lossy(), [].into_iter()))
+    }
+
+    /// With its container's names, as far as those are known by now.
+    pub fn named(&self, place: Place) -> Place {
+        place.named_by(&self.containers)
     }
 }
 

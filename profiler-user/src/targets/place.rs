@@ -1,5 +1,7 @@
 //! Says where a process runs: its cgroup, unit and container.
 
+use crate::host::containers::Containers;
+use crate::model::container::ContainerNames;
 use crate::model::text::clip;
 
 /// The kinds of systemd unit that hold processes.
@@ -13,6 +15,7 @@ pub struct Place {
     pub cgroup: Option<String>,
     pub unit: Option<String>,
     pub container: Option<String>,
+    pub names: ContainerNames,
 }
 
 impl Place {
@@ -24,6 +27,15 @@ impl Place {
             cgroup: Some(clip(cgroup, MAX_PATH_BYTES)),
             unit: names.clone().find(is_unit).map(|unit| clip(unit, MAX_UNIT_BYTES)),
             container: names.clone().find_map(container_id).map(str::to_owned),
+            names: ContainerNames::default(),
+        }
+    }
+
+    pub fn named_by(self, containers: &Containers) -> Self {
+        let known = self.container.as_ref().zip(self.cgroup.as_ref());
+        Self {
+            names: known.map(|(id, cgroup)| containers.names(id, cgroup)).unwrap_or_default(),
+            ..self
         }
     }
 }

@@ -136,7 +136,9 @@ pub fn traced(pid: u32, path: &str, count: u64) -> Traced {
 
 /// An event of each type that carries text, with `text` in front of every free-form string.
 pub fn hostile(text: &str) -> Vec<Event> {
-    let (process, location) = (process(7), Some("add".into()));
+    let (mut process, location) = (process(7), Some("add".into()));
+    let [pod, namespace, container_name, image] = ["p", "n", "c", "i"].map(|it| Some(it.into()));
+    process.set_names(ContainerNames { pod, namespace, container_name, image });
     let suspects = vec![SiteSummary { location, ..SiteSummary::default() }];
     let backends = Some(vec![Backend::default()]);
     let script = Script::default()

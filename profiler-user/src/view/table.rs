@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::units;
 use super::words::{self, escaped};
-use crate::event::Frame;
+use crate::event::{ContainerNames, Frame};
 
 /// A value that knows its unit. People get it rounded, and programs get it whole.
 #[derive(Clone, Debug, Serialize)]
@@ -117,6 +117,19 @@ impl<'a, T> Columns<'a, T> {
         let given = |name: &'static str| (!name.is_empty()).then_some(name);
         self.0.push((Column { key: given(key), title: given(title) }, Box::new(fill)));
         self
+    }
+
+    /// A container's names for people, in one column.
+    pub fn container(self, names: impl Fn(&T) -> ContainerNames + 'a) -> Self {
+        self.add("", "container", move |item| Cell::maybe(names(item).path(), Cell::Text))
+    }
+
+    /// The same for programs, in four. They come last, so that no older column of a CSV file moves.
+    pub fn container_keys(self, names: impl Fn(&T) -> ContainerNames + Copy + 'a) -> Self {
+        self.add("namespace", "", move |item| Cell::maybe(names(item).namespace, Cell::Text))
+            .add("pod", "", move |item| Cell::maybe(names(item).pod, Cell::Text))
+            .add("container_name", "", move |it| Cell::maybe(names(it).container_name, Cell::Text))
+            .add("image", "", move |item| Cell::maybe(names(item).image, Cell::Text))
     }
 
     /// A row for each of the first `limit` items.

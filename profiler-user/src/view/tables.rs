@@ -9,7 +9,7 @@ use super::digest::{
 };
 use super::table::{Cell, Columns, Table};
 use super::words;
-use crate::event::{Cgroup, Exits, Memory, Oom, Subject};
+use crate::event::{Cgroup, ContainerNames, Exits, Memory, Oom, Subject};
 use crate::model::syscalls::is_routine;
 
 const TREND_WIDTH: usize = 12;
@@ -29,6 +29,7 @@ pub fn leaks(digest: &Digest, limit: usize) -> Table {
         .add("host", host_title(digest), |f| Cell::text(&f.id.host))
         .add("pid", "pid", |f| Cell::Id(f.id.pid.into()))
         .add("comm", "process", |f| Cell::text(&f.leak.process.comm))
+        .container(|f| f.leak.process.names())
         .add("leak_id", "", |f| Cell::text(&f.leak.leak_id))
         .add("kind", "kind", |f| Cell::text(words::kind(f.leak.kind)))
         .add("state", "state", state)
@@ -47,6 +48,7 @@ pub fn leaks(digest: &Digest, limit: usize) -> Table {
         .add("stack", "", |f| Cell::maybe(f.leak.stack.clone(), Cell::Stack))
         .add("type_name", "type", |f| Cell::maybe(f.leak.type_name.as_ref(), Cell::text))
         .add("holder", "holder", |f| Cell::maybe(f.leak.holder.as_ref(), Cell::text))
+        .container_keys(|f| f.leak.process.names())
         .table(&digest.findings.leaks(), limit)
 }
 
@@ -57,8 +59,10 @@ pub fn ooms(digest: &Digest, limit: usize) -> Table {
         .add("host", host_title(digest), |(_, id, _)| Cell::text(&id.host))
         .add("pid", "pid", |(_, id, _)| Cell::Id(id.pid.into()))
         .add("comm", "process", |(.., oom)| Cell::text(&oom.process.comm))
+        .container(|(.., oom)| oom.process.names())
         .add("rss_bytes", "resident", |(.., oom)| Cell::maybe(oom.rss_bytes, Cell::Bytes))
         .add("location", "largest site", |(.., oom)| Cell::maybe(largest(oom), Cell::Text))
+        .container_keys(|(.., oom)| oom.process.names())
         .table(&digest.findings.ooms, limit)
 }
 
@@ -78,6 +82,7 @@ pub fn processes(digest: &Digest, limit: usize) -> Table {
         .add("host", host_title(digest), |(id, _)| Cell::text(&id.host))
         .add("pid", "pid", |(id, _)| Cell::Id(id.pid.into()))
         .add("comm", "process", |(_, h)| Cell::text(&h.process.comm))
+        .container(|(_, h)| h.process.names())
         .add("process_key", "", |(_, h)| Cell::text(&h.process.process_key))
         .add("cgroup", "", |(_, h)| Cell::maybe(h.process.cgroup.as_ref(), Cell::text))
         .add("first_seen", "", |(_, h)| Cell::Time(h.period.from))
@@ -105,6 +110,7 @@ pub fn processes(digest: &Digest, limit: usize) -> Table {
         .add("signal", "signal", |(_, h)| {
             Cell::maybe(h.exit.as_ref().and_then(|e| e.signal.as_ref()), Cell::text)
         })
+        .container_keys(|(_, h)| h.process.names())
         .table(&digest.processes.ranked(), limit)
 }
 
@@ -112,14 +118,16 @@ pub fn short_lived(digest: &Digest, limit: usize) -> Table {
     let mut rows: Vec<_> = digest.short_lived.iter().collect();
     rows.sort_by_key(|(_, it)| Reverse(it.count));
     let cpu_ns = |it: &Exits| Some(it.cpu_user_ns?.saturating_add(it.cpu_system_ns?));
-    Columns::<(&(String, Option<String>), &Exits)>::new()
-        .add("comm", "program", |((comm, _), _)| Cell::text(comm))
-        .add("unit", "unit", |((_, unit), _)| Cell::maybe(unit.as_ref(), Cell::text))
+    Columns::<(&(String, Option<String>, ContainerNames), &Exits)>::new()
+        .add("comm", "program", |((comm, ..), _)| Cell::text(comm))
+        .add("unit", "unit", |((_, unit, _), _)| Cell::maybe(unit.as_ref(), Cell::text))
+        .container(|((.., names), _)| names.clone())
         .add("count", "processes", |(_, it)| Cell::Count(it.count))
         .add("failed", "failed", |(_, it)| Cell::Count(it.failed))
         .add("signalled", "killed", |(_, it)| Cell::Count(it.signalled))
         .add("peak_rss_bytes", "peak", |(_, it)| Cell::maybe(it.peak_rss_bytes, Cell::Bytes))
         .add("cpu_ns", "CPU", |(_, it)| Cell::maybe(cpu_ns(it), Cell::Nanos))
+        .container_keys(|((.., names), _)| names.clone())
         .table(&rows, limit)
 }
 
@@ -129,7 +137,8 @@ pub fn cgroups(digest: &Digest, limit: usize) -> Table {
     rows.sort_by_key(|(_, c)| Reverse(c.growth_bytes_per_sec.unwrap_or(0.0) as i64));
     Columns::<(&str, &Cgroup)>::new()
         .add("host", host_title(digest), |(host, _)| Cell::text(*host))
-        .add("cgroup", "cgroup", |(_, c)| Cell::text(&c.cgroup))
+        .add("cgroup", "", |(_, c)| Cell::text(&c.cgroup))
+        .add("", "cgroup", |(_, c)| Cell::text(c.names.path().unwrap_or_else(|| c.cgroup.clone())))
         .add("processes", "processes", |(_, c)| Cell::Count(c.processes))
         .add("usage_bytes", "", |(_, c)| Cell::maybe(c.usage_bytes, Cell::Bytes))
         .add("unreclaimable_bytes", "unreclaimable", |(_, c)| {
@@ -141,6 +150,7 @@ pub fn cgroups(digest: &Digest, limit: usize) -> Table {
         })
         .add("verdict", "verdict", |(_, c)| Cell::text(words::verdict(c.verdict)))
         .add("seconds_to_limit", "full in", |(_, c)| Cell::maybe(c.seconds_to_limit, Cell::Seconds))
+        .container_keys(|(_, c)| c.names.clone())
         .table(&rows, limit)
 }
 

@@ -169,7 +169,8 @@ fn site(site: &Site) -> Option<String> {
 
 pub(super) fn cgroup_name(cgroup: &Cgroup) -> String {
     let last = words::file_name(&cgroup.cgroup);
-    escaped(cgroup.unit.as_deref().unwrap_or(if last.is_empty() { "/" } else { last })).into()
+    let name = cgroup.names.path().or_else(|| cgroup.unit.clone());
+    escaped(name.as_deref().unwrap_or(if last.is_empty() { "/" } else { last })).into()
 }
 
 fn cgroup(cgroup: &Cgroup) -> String {

@@ -4,9 +4,14 @@ use super::units;
 use crate::event::{ClearReason, Exit, Frame, LeakKind, Process, Source, Verdict};
 pub use crate::model::text::{escaped, needs_escape};
 
-/// As syslog names it: `nginx[4021]`.
+/// As syslog names it, and with its container: `nginx[4021] (shop/web-7d9f/proxy)`.
 pub fn process(process: &Process) -> String {
-    format!("{}[{}]", escaped(&process.comm), process.pid)
+    format!("{}[{}]{}", escaped(&process.comm), process.pid, escaped(&container(process)))
+}
+
+/// What follows a process's name, if its container has one.
+pub fn container(process: &Process) -> String {
+    process.names().path().map(|path| format!(" ({path})")).unwrap_or_default()
 }
 
 pub fn file_name(path: &str) -> &str {

@@ -14,6 +14,7 @@ mod hostile;
 mod inspect;
 mod isolation;
 mod jvm;
+mod kubernetes;
 mod layers;
 mod leaks;
 mod losses;

@@ -20,13 +20,15 @@ pub struct ExitLog {
 impl ExitLog {
     pub fn add(&mut self, exit: &Exit, reports: &[Body], now: Moment) {
         let Process { comm, unit, container, labels, .. } = exit.process.clone();
-        let (mut key, mut labels) = ((comm, unit, container), labels);
+        let (mut key, mut labels, mut names) =
+            ((comm, unit, container), labels, exit.process.names());
         if self.programs.len() >= MAX_PROGRAMS && !self.programs.contains_key(&key) {
-            (key, labels) = (("(other)".into(), None, None), Vec::new());
+            key = ("(other)".into(), None, None);
+            (labels, names) = Default::default();
         }
         let sums = self.programs.entry(key).or_insert_with_key(|key| {
             let (comm, unit, container) = key.clone();
-            Exits { comm, unit, container, labels, ..Exits::default() }
+            Exits { comm, unit, container, names, labels, ..Exits::default() }
         });
         self.since.get_or_insert(now);
         sums.count += 1;

@@ -104,7 +104,9 @@ impl Source<'_> {
             value.get_ref().as_table().ok_or_else(|| wrong("must be a [[target]] table"))?;
         let target: TargetTable = self.table(table)?;
         if target.targets.selectors().is_empty() {
-            return Err(wrong("needs one of pid, cgroup, unit, container, comm or all"));
+            return Err(wrong(
+                "needs one of pid, cgroup, unit, container, namespace, pod, comm or all",
+            ));
         }
         Ok(TargetTable { place: self.place(value.span()), ..target })
     }

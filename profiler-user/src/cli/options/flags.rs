@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum, value_parser};
 
 use super::values;
-use crate::model::settings::{HeapMode, Selector, SyscallMode, UprobeKind};
+use crate::model::settings::{HeapMode, PodGlobs, Selector, SyscallMode, UprobeKind};
 use crate::model::trace::Selection;
 use crate::sink::{Destination, JournalEvents};
 
@@ -23,9 +23,15 @@ pub struct TargetArgs {
     /// A systemd unit, across restarts
     #[arg(long, value_name = "NAME", value_parser = values::name)]
     pub unit: Vec<String>,
-    /// A container, by its id or the start of it
+    /// A container, by its id, the start of that, or its name in Docker or Podman
     #[arg(long, value_name = "ID", value_parser = values::name)]
     pub container: Vec<String>,
+    /// The Kubernetes pods on this node in the namespaces that match, now and later
+    #[arg(long, value_name = "GLOB", value_parser = values::kubernetes_glob)]
+    pub namespace: Vec<String>,
+    /// The pods whose names match, such as 'web-*'. With --namespace, only those in it
+    #[arg(long, value_name = "GLOB", value_parser = values::kubernetes_glob)]
+    pub pod: Vec<String>,
     /// Processes of this name and their descendants, now and later
     #[arg(long, value_name = "NAME", value_parser = values::comm)]
     pub comm: Vec<String>,
@@ -43,6 +49,7 @@ impl TargetArgs {
             .chain(self.cgroup.iter().cloned().map(Selector::Cgroup))
             .chain(self.unit.iter().cloned().map(Selector::Unit))
             .chain(self.container.iter().cloned().map(Selector::Container))
+            .chain(PodGlobs::combine(&self.namespace, &self.pod).into_iter().map(Selector::Pods))
             .chain(self.comm.iter().cloned().map(Selector::Comm))
             .chain(self.all.then_some(Selector::All))
             .collect()
@@ -159,6 +166,9 @@ pub struct OutputArgs {
     /// and thin a SQLite store's reports to one an hour after a day
     #[arg(long)]
     pub compact: bool,
+    /// What events call this host, such as its Kubernetes node's name [default: its own name]
+    #[arg(long, value_name = "NAME", value_parser = values::host_name)]
+    pub host_name: Option<String>,
     /// The form of standard output [default: auto]
     #[arg(long)]
     pub format: Option<Format>,

@@ -98,6 +98,7 @@ impl Options {
             },
             debuginfod: self.debuginfod || file.debuginfod,
             evidence_file: self.record_evidence.clone().or_else(|| file.record_evidence.clone()),
+            host_name: self.outputs.host_name.clone().or_else(|| file.outputs.host_name.clone()),
             experiment: Experiment {
                 first_byte: self.experiment_first_byte,
                 empty_probes: self.experiment_empty_probes,
@@ -159,8 +160,9 @@ impl Options {
             }
         }
         if targets.is_empty() {
-            return Err(Failure::usage("no target to watch")
-                .hint("give --pid, --cgroup, --unit, --container, --comm or --all"));
+            return Err(Failure::usage("no target to watch").hint(
+                "give --pid, --cgroup, --unit, --container, --namespace, --pod, --comm or --all",
+            ));
         }
         // A process takes the settings of its first target, and `all` would hide those after it.
         targets.sort_by_key(|target| target.selector == Selector::All);

@@ -126,6 +126,28 @@ pub fn name(text: &str) -> Parsed<String> {
     }
 }
 
+pub fn host_name(text: &str) -> Parsed<String> {
+    /// As in DNS.
+    const MAX_BYTES: usize = 253;
+    let name = name(text)?;
+    let is_plain = name.len() <= MAX_BYTES && name.bytes().all(|byte| byte.is_ascii_graphic());
+    is_plain
+        .then_some(name)
+        .ok_or_else(|| format!("expected one word of up to {MAX_BYTES} characters"))
+}
+
+/// One that no pod could match is refused, since a target without pods is no error.
+pub fn kubernetes_glob(text: &str) -> Parsed<String> {
+    let glob = name(text)?;
+    match glob.chars().find(|c| !matches!(c, 'a'..='z' | '0'..='9' | '-' | '.' | '*' | '?')) {
+        None => Ok(glob),
+        Some('/') => {
+            Err("give the namespace to --namespace, and the pod's name alone to --pod".into())
+        }
+        Some(_) => Err("expected a name of a-z, 0-9, - and ., with * or ? for any".into()),
+    }
+}
+
 /// The kernel cuts a name, so one that is typed whole is cut too.
 pub fn comm_glob(text: &str) -> Parsed<String> {
     if text.contains(['*', '?']) { name(text) } else { comm(text) }

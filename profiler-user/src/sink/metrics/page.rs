@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::state::{Calls, Gauges, Service, ServiceKey, State, pairs};
-use crate::event::{Cgroup, Health, LeakKind};
+use crate::event::{Cgroup, ContainerNames, Health, LeakKind};
 use crate::model::text::escaped;
 
 /// A name after `memtide_`, its help, and how to read it. Counters are those that end in `_total`.
@@ -124,11 +124,12 @@ pub fn render(state: &State) -> String {
         })
     });
     page.family("open_leaks", "Leaks that are open.", open_leaks);
-    let findings = services.iter().flat_map(|(labels, service)| {
-        LEAK_KINDS.map(|(kind, name)| {
-            (labels.clone() + &label("kind", name), Some(service.findings(kind) as f64))
-        })
-    });
+    let findings =
+        services.iter().zip(state.services.keys()).flat_map(|((labels, service), key)| {
+            LEAK_KINDS.map(|(kind, name)| {
+                (labels.clone() + &label("kind", name), Some(service.findings(key, kind) as f64))
+            })
+        });
     page.family("findings", "Distinct leaks, however many workers have them.", findings);
     for (name, help, read) in SYSCALL {
         let samples = services.iter().flat_map(|(labels, service)| {
@@ -182,7 +183,15 @@ fn label(name: &str, value: &str) -> String {
 fn labels(key: &ServiceKey) -> String {
     let own = key.labels.iter().map(|(name, value)| label(&format!("label_{name}"), value));
     let fixed = [("comm", &key.comm), ("unit", &key.unit), ("container_id", &key.container)];
-    fixed.into_iter().map(|(name, value)| label(name, value)).chain(own).collect()
+    let ContainerNames { pod, namespace, container_name, image } = &key.names;
+    let names = [
+        ("namespace", namespace),
+        ("pod", pod),
+        ("container_name", container_name),
+        ("image", image),
+    ];
+    let known = names.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+    fixed.into_iter().chain(known).map(|(name, value)| label(name, value)).chain(own).collect()
 }
 
 fn cgroup_labels(cgroup: &Cgroup) -> String {
@@ -190,6 +199,7 @@ fn cgroup_labels(cgroup: &Cgroup) -> String {
         comm: String::new(),
         unit: cgroup.unit.clone().unwrap_or_default(),
         container: cgroup.container.clone().unwrap_or_default(),
+        names: cgroup.names.clone(),
         labels: pairs(&cgroup.labels),
     };
     label("cgroup", &cgroup.cgroup) + &labels(&key)

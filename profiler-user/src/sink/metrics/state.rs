@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::event::{
-    Body, Cgroup, ClearReason, Health, Label, Leak, LeakKind, LeakState, Memory, Process, Syscalls,
-    Verdict,
+    Body, Cgroup, ClearReason, ContainerNames, Health, Label, Leak, LeakKind, LeakState, Memory,
+    Process, Syscalls, Verdict,
 };
 
 /// Processes past these limits are added up under `OTHER`.
@@ -19,6 +19,8 @@ pub const MAX_SYSCALL_SERIES: usize = 4000;
 pub const OTHER: &str = "(other processes)";
 /// How long a service's counters outlive its last process.
 const LINGER: Duration = Duration::from_secs(15 * 60);
+/// How long a container's findings wait for its restart. The kubelet waits five minutes at most.
+const RESTART_WAIT: Duration = Duration::from_mins(6);
 
 /// The processes that share a set of labels. A PID label would make series without bound.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +28,7 @@ pub struct ServiceKey {
     pub comm: String,
     pub unit: String,
     pub container: String,
+    pub names: ContainerNames,
     pub labels: Vec<(String, String)>,
 }
 
@@ -246,6 +249,30 @@ impl State {
         self.last_heartbeat = Some(now);
         self.page = None;
         self.drop_silent_processes(now);
+        self.hand_over_findings(now);
+    }
+
+    /// A restarted container has a new id, and so new series. They take over the old one's findings.
+    fn hand_over_findings(&mut self, now: Instant) {
+        let is_orphan = |it: &Service| it.processes.is_empty() && !it.ended_findings.is_empty();
+        let ended = self
+            .services
+            .iter()
+            .filter(|(key, it)| key.names.container_name.is_some() && is_orphan(it));
+        for old in ended.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            let Some(service) = self.services.get_mut(&old) else { continue };
+            let (findings, waited) =
+                (std::mem::take(&mut service.ended_findings), now - service.last_event);
+            let is_heir = |key: &ServiceKey, it: &Service| {
+                !it.processes.is_empty() && key.is_restart_of(&old)
+            };
+            let heir =
+                self.services.iter().find(|(key, it)| is_heir(key, it)).map(|(key, _)| key.clone());
+            let keeper = heir.or((waited <= RESTART_WAIT).then_some(old));
+            if let Some(keeper) = keeper.and_then(|key| self.services.get_mut(&key)) {
+                keeper.ended_findings.extend(findings);
+            }
+        }
     }
 
     /// Drops processes that have stopped reporting. One that leaves its target sends no `exit`,
@@ -274,8 +301,15 @@ impl ServiceKey {
             comm: process.comm.clone(),
             unit: process.unit.clone().unwrap_or_default(),
             container: process.container.clone().unwrap_or_default(),
+            names: process.names(),
             labels: pairs(&process.labels),
         }
+    }
+
+    /// Whether it is the same program in another start of a container of the same name.
+    fn is_restart_of(&self, old: &Self) -> bool {
+        let identity = |it: &Self| (it.comm.clone(), it.names.path());
+        self.container != old.container && identity(self) == identity(old)
     }
 }
 
@@ -286,14 +320,15 @@ pub fn pairs(labels: &[Label]) -> Vec<(String, String)> {
 
 impl Service {
     /// Each counts once, in however many processes it is open, and outlasts a change of workers.
-    pub fn findings(&self, kind: LeakKind) -> usize {
+    /// A container's outlasts its last process too, since it may be restarted.
+    pub fn findings(&self, key: &ServiceKey, kind: LeakKind) -> usize {
         let open = self.processes.values().flat_map(|gauges| gauges.leaks.values());
         let open = open.map(|leak| (&leak.finding_id, leak.kind));
         let ended = self
             .ended_findings
             .iter()
             .map(|(id, &(kind, _))| (id, kind))
-            .filter(|_| !self.processes.is_empty());
+            .filter(|_| !self.processes.is_empty() || key.names.container_name.is_some());
         open.chain(ended).filter(|it| it.1 == kind).collect::<HashSet<_>>().len()
     }
 

@@ -1,7 +1,7 @@
 use super::state::{MAX_SERVICES, MAX_SYSCALL_SERIES};
 use super::*;
 use crate::event::{
-    Call, Exit, Health, Leak, LeakKind, LeakState, Memory, Process, Syscalls, Verdict,
+    Call, ClearReason, Exit, Health, Leak, LeakKind, LeakState, Memory, Process, Syscalls, Verdict,
 };
 
 const WINDOW: Duration = Duration::from_secs(60);
@@ -44,6 +44,38 @@ fn a_service_sums_its_processes_through_renames_and_exits() {
     }
     assert_eq!(samples(&state, "rss_bytes"), [r#"{comm="a\"\\\n"} 40"#, r#"{comm="web"} 100"#]);
     assert!(samples(&state, "heap_live_bytes").is_empty(), "unknown is not zero");
+}
+
+#[test]
+fn a_finding_waits_for_its_containers_restart_and_moves_to_the_new_series() {
+    let start = |pid: u32, pod: &str| Process {
+        container: Some(pid.to_string()),
+        pod: Some(pod.into()),
+        container_name: Some("app".into()),
+        ..process(pid, "web")
+    };
+    let after = |minutes: u64, successor: Process| {
+        let (mut state, now) = (state(), Instant::now());
+        state.window = WINDOW * 15;
+        let leak = Leak { process: start(1, "a"), kind: LeakKind::Heap, ..Leak::default() };
+        let exited =
+            Leak { state: LeakState::Cleared, reason: Some(ClearReason::Exited), ..leak.clone() };
+        let exit = Exit { process: start(1, "a"), ..Exit::default() };
+        [Body::Leak(leak), Body::Leak(exited), Body::Exit(exit)]
+            .iter()
+            .for_each(|it| state.record(it, now));
+        let later = now + Duration::from_mins(minutes);
+        [memory(successor, 1), Body::Health(Health::default())]
+            .iter()
+            .for_each(|it| state.record(it, later));
+        samples(&state, "findings").into_iter().filter(|it| it.ends_with(" 1")).collect::<Vec<_>>()
+    };
+    let series = |id| {
+        format!(r#"{{comm="web",container_id="{id}",pod="a",container_name="app",kind="heap"}} 1"#)
+    };
+    assert_eq!(after(5, start(2, "a")), [series(2)]);
+    assert_eq!(after(5, start(2, "b")), [series(1)]);
+    assert!(after(7, start(2, "b")).is_empty());
 }
 
 #[test]

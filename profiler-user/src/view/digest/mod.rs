@@ -26,8 +26,8 @@ pub use sites::{SiteTotal, Sites, Stacks};
 pub use traced::{TracedCalls, TracedRow};
 
 use crate::event::{
-    Body, Call, Census, Cgroup, Event, Exits, Holder, LeakState, Memory, Notice, Start,
-    StartSettings, SyscallCount, Verdict,
+    Body, Call, Census, Cgroup, ContainerNames, Event, Exits, Holder, LeakState, Memory, Notice,
+    Start, StartSettings, SyscallCount, Verdict,
 };
 
 /// Hosts, runs, cgroups and kinds of notice past this many are not told apart.
@@ -50,8 +50,8 @@ pub struct Digest {
     pub traced: TracedCalls,
     /// The last report of each cgroup, by host and path.
     pub cgroups: BTreeMap<(String, String), (Timestamp, Cgroup)>,
-    /// By name and unit.
-    pub short_lived: BTreeMap<(String, Option<String>), Exits>,
+    /// By name, unit and container.
+    pub short_lived: BTreeMap<(String, Option<String>, ContainerNames), Exits>,
     pub notices: BTreeMap<String, NoticeTotal>,
     pub losses: Losses,
     /// Whether any process was watched for a whole window.
@@ -205,9 +205,9 @@ impl Digest {
             ..Call::default()
         };
         add_calls(&mut self.calls, &exits.syscalls.iter().map(call).collect::<Vec<_>>());
-        let mut key = (exits.comm.clone(), exits.unit.clone());
+        let mut key = (exits.comm.clone(), exits.unit.clone(), exits.names.clone());
         if self.short_lived.len() >= MAX_NAMES && !self.short_lived.contains_key(&key) {
-            key = ("(other)".into(), None);
+            key = ("(other)".into(), None, ContainerNames::default());
         }
         let sums = self.short_lived.entry(key).or_default();
         add(&mut sums.count, exits.count);

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{ProcessId, add};
-use crate::event::{self, Backend, Bucket, Cost, Event, Process, Request, Route};
+use crate::event::{self, Backend, Bucket, ContainerNames, Cost, Event, Process, Request, Route};
 
 const MAX_ROUTES: usize = 10_000;
 const MAX_STATEMENTS: usize = 200;
@@ -26,6 +26,7 @@ pub struct RouteKey {
     pub comm: String,
     pub unit: Option<String>,
     pub container: Option<String>,
+    pub names: ContainerNames,
     pub method: String,
     pub route: String,
 }
@@ -56,6 +57,7 @@ impl Requests {
             comm,
             unit,
             container,
+            names: route.process.names(),
             method: route.method.clone(),
             route: route.route.clone(),
         };

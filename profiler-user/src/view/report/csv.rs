@@ -59,6 +59,10 @@ impl<W: Write> SampleWriter<W> {
             ("host", Cell::text(&event.host)),
             ("pid", Cell::Id(memory.process.pid.into())),
             ("comm", Cell::text(&memory.process.comm)),
+            ("namespace", Cell::maybe(memory.process.namespace.as_ref(), Cell::text)),
+            ("pod", Cell::maybe(memory.process.pod.as_ref(), Cell::text)),
+            ("container_name", Cell::maybe(memory.process.container_name.as_ref(), Cell::text)),
+            ("image", Cell::maybe(memory.process.image.as_ref(), Cell::text)),
         ];
         if !std::mem::replace(&mut self.started, true) {
             record(&mut self.writer, cells.iter().map(|(key, _)| key))?;

@@ -14,7 +14,8 @@ fn cpu_ns(cost: &Cost) -> Option<u64> {
 }
 
 fn service(key: &RouteKey) -> Cell {
-    let container = key.container.as_ref().map(|id| id.chars().take(12).collect());
+    let short_id = key.container.as_ref().map(|id| id.chars().take(12).collect());
+    let container = key.names.path().or(short_id);
     let place = container.or_else(|| key.unit.clone()).map(|place: String| format!(" ({place})"));
     Cell::text(key.comm.clone() + &place.unwrap_or_default())
 }
@@ -56,6 +57,7 @@ pub fn routes(digest: &Digest, limit: usize) -> Table {
         .add("comm", "", |(key, _)| Cell::text(&key.comm))
         .add("unit", "", |(key, _)| Cell::maybe(key.unit.as_ref(), Cell::text))
         .add("container", "", |(key, _)| Cell::maybe(key.container.as_ref(), Cell::text))
+        .container_keys(|(key, _)| key.names.clone())
         .table(&rows, limit)
 }
 

@@ -86,6 +86,7 @@ fn heading(who: String, history: &History) -> Line<'static> {
         Some(history.exit.as_ref().map_or(words::verdict(history.verdict()).into(), words::ending)),
         memory.and_then(|memory| memory.threads).map(|count| units::counted(count, "thread")),
         memory.and_then(|memory| memory.open_fds).map(|count| units::counted(count, "open file")),
+        history.process.image.as_ref().map(|image| escaped(image).into()),
         history.process.cgroup.as_ref().map(|cgroup| escaped(cgroup).into()),
     ];
     let facts = facts.into_iter().flatten().map(|fact| Span::raw(format!("  {fact}")));

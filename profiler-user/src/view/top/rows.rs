@@ -7,7 +7,7 @@ use super::board::Board;
 use super::state::State;
 use crate::event::{Memory, Urgency, Verdict};
 use crate::view::digest::{History, ProcessId};
-use crate::view::words::escaped;
+use crate::view::words::{self, escaped};
 
 /// How long a process stays on a live screen after it has ended.
 const LINGER_SECONDS: f64 = 5.0;
@@ -107,7 +107,8 @@ pub fn rows<'a>(board: &'a Board, state: &State) -> Vec<Row<'a>> {
             Verdict::Shrinking => Status::Shrinking,
             Verdict::Growing => Status::Growing,
         };
-        let name = placed(board, &id.host, &history.process.comm);
+        let name = history.process.comm.clone() + &words::container(&history.process);
+        let name = placed(board, &id.host, &name);
         Row { id: RowId::Process(id.clone()), name, status, members: vec![(id, history)] }
     };
     let filter = state.filter.to_lowercase();
@@ -146,7 +147,9 @@ fn by_cgroup<'a>(board: &Board, processes: Vec<Row<'a>>) -> Vec<Row<'a>> {
     for Row { status, members, .. } in processes {
         let (process, history) = members[0];
         let group = groups.entry(cgroup_id(process, history)).or_insert_with_key(|id| {
-            let name = placed(board, &process.host, cgroup_of(history));
+            let container = history.process.names().path();
+            let name =
+                placed(board, &process.host, container.as_deref().unwrap_or(cgroup_of(history)));
             Row { id: id.clone(), name, status, members: Vec::new() }
         });
         group.status = group.status.max(status);

@@ -1,0 +1,3 @@
+//! Pods and containers by name.
+
+mod names;
