@@ -51,6 +51,7 @@ pub fn run(service: Service, window: Duration, seconds: f64, seed: u64) -> Run {
         heap: HeapMode::Auto,
         window,
         program: None,
+        build_id: None,
         is_worker: false,
     };
     let mut observations = vec![Observation::Described(Box::new(description))];

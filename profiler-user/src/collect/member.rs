@@ -26,6 +26,7 @@ pub struct Member {
     /// Whether it was forked, and runs its parent's program.
     pub is_worker: bool,
     pub program: Option<String>,
+    pub build_id: Option<String>,
     pub window: Duration,
     exclusions: Arc<Exclusions>,
     /// What the detector was last told.
@@ -54,6 +55,7 @@ impl Member {
             about: Process { pid: pid.0, comm, process_key, ..Process::default() },
             is_worker: false,
             program: None,
+            build_id: None,
             window: settings.window,
             exclusions: settings.exclusions.clone(),
             description: None,
@@ -84,7 +86,7 @@ impl Member {
 
     pub fn begin_image(&mut self, image: Image, now: Moment) {
         (self.image, self.image_began, self.thread) = (image, now, self.pid);
-        (self.coverage, self.is_worker, self.program) = Default::default();
+        (self.coverage, self.is_worker, self.program, self.build_id) = Default::default();
     }
 
     /// It is then neither probed nor reported.
@@ -105,12 +107,14 @@ impl Member {
     ) {
         let (heap, window, is_worker) = (self.policy.heap, self.window, self.is_worker);
         let is_current = |it: &Description| {
-            (&it.process, &it.program, it.heap, it.window, it.is_worker)
-                == (&self.about, &self.program, heap, window, is_worker)
+            (&it.process, &it.program, &it.build_id, it.heap, it.window, it.is_worker)
+                == (&self.about, &self.program, &self.build_id, heap, window, is_worker)
         };
         let described = (!self.description.as_deref().is_some_and(is_current)).then(|| {
             let (process, program) = (self.about.clone(), self.program.clone());
-            let description = Box::new(Description { process, heap, window, program, is_worker });
+            let build_id = self.build_id.clone();
+            let description =
+                Box::new(Description { process, heap, window, program, build_id, is_worker });
             Observation::Described(self.description.insert(description).clone())
         });
         let covered = (std::mem::replace(&mut self.coverage, coverage) != coverage)

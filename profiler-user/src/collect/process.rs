@@ -28,7 +28,7 @@ use crate::model::settings::{HeapMode, Settings};
 use crate::model::wish::{Tier, Wish};
 use crate::stack::names::Namer;
 use crate::stack::symbolizer::shorten_path;
-use crate::stack::{AddressSpace, Modules};
+use crate::stack::{AddressSpace, Modules, build_id_of};
 use crate::targets::Targets;
 
 pub struct Followed {
@@ -523,6 +523,9 @@ impl Followed {
         let Some(sampler) = self.sampler.as_mut().filter(|it| it.memory.since.is_some()) else {
             return;
         };
+        if member.build_id.is_none() {
+            member.build_id = build_id_of(member.thread);
+        }
         if let Some(runtime) = unread
             && !std::mem::replace(&mut sampler.memory.was_told_of_runtime, true)
         {

@@ -20,6 +20,7 @@ fn in_context(history: &History, site: Option<SiteId>) -> Leak {
     Leak {
         process: history.description.process.clone(),
         program: history.description.program.clone(),
+        build_id: history.description.build_id.clone(),
         script: history.script(site),
         unreclaimable_bytes: Some(history.whole_bytes),
         limit_bytes: history.headroom.map(|headroom| headroom.limit_bytes),

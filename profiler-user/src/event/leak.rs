@@ -214,6 +214,8 @@ pub struct Leak {
     pub urgency: Option<Urgency>,
     /// The path of the process's executable.
     pub program: Option<String>,
+    /// That executable's GNU build id, in hex, once the process has had its stacks taken.
+    pub build_id: Option<String>,
     /// The outermost file of script in its stacks.
     pub script: Option<String>,
     /// The finding in one plain sentence.

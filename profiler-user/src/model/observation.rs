@@ -91,6 +91,9 @@ pub struct Description {
     /// The path of its executable, once it has been looked at closely.
     #[serde(default)]
     pub program: Option<String>,
+    /// That executable's GNU build id, once its stacks are taken.
+    #[serde(default)]
+    pub build_id: Option<String>,
     /// Whether it was forked, and runs its parent's program.
     #[serde(default)]
     pub is_worker: bool,

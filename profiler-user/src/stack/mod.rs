@@ -19,7 +19,7 @@ mod variables;
 
 pub use catalog::Catalog;
 pub use managed::{Managed, walked_frames};
-pub use module::{Module, Modules};
+pub use module::{Module, Modules, build_id_of};
 pub use script::Script;
 pub use space::AddressSpace;
 pub use unwind::{RawStack, unwind};

@@ -13,8 +13,8 @@ use super::elf::Layout;
 use super::go::GoModule;
 use super::symbolizer::Name;
 use super::symbols;
-use crate::host::files::Root;
-use crate::model::ids::{FileOffset, LinkAddress};
+use crate::host::files::{self, Root};
+use crate::model::ids::{FileOffset, LinkAddress, Pid};
 use crate::model::plan::{Action, Placement};
 use crate::runtime::interpreter::Unfit;
 use crate::runtime::{self, Allocator, Symbol, Symbols, interpreter};
@@ -140,6 +140,12 @@ impl runtime::Code for Module {
 }
 
 /// Shares each file's module among the processes that map it.
+/// That of a process's executable, in hex.
+pub fn build_id_of(thread: Pid) -> Option<String> {
+    let file = files::open_path(format!("/proc/{thread}/exe").as_ref()).ok()?;
+    Some(Layout::read(&file)?.build_id?.iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
 #[derive(Default)]
 pub struct Modules {
     /// By device, inode, size and time of change. An open file's inode is not reused.

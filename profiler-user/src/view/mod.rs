@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod digest;
+mod fleet;
 mod overview;
 mod plain;
 pub mod report;

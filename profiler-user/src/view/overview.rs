@@ -1,12 +1,13 @@
 //! The findings of a digest as text: a headline, a paragraph for each, and caveats. All of it is
 //! safe on a terminal.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::digest::{self, CallTotal, Digest, Finding, ProcessId, SiteTotal};
+use super::fleet::{self, grouped};
 use super::words::{self, escaped};
 use super::{text, units};
 use crate::event::{ClearReason, Oom, Process, Source, Verdict};
@@ -101,23 +102,6 @@ pub fn findings(digest: &Digest, only: Option<&ProcessId>) -> Vec<Paragraph> {
     kills.chain(leaks).chain(limits(digest).filter(|_| only.is_none())).collect()
 }
 
-/// Groups a leak that several workers share, or that reopens after a pause, so it is shown once.
-fn grouped<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Vec<&'a Finding>> {
-    let (mut groups, mut places) = (Vec::new(), HashMap::new());
-    for finding in findings {
-        let leak = &finding.leak;
-        let key = (
-            finding.is_unresolved(),
-            leak.kind,
-            leak.finding_id.as_ref().ok_or((&leak.site, &leak.process.comm)),
-        );
-        let place = *places.entry(key).or_insert(groups.len());
-        groups.resize_with(places.len(), Vec::new);
-        groups[place].push(finding);
-    }
-    groups
-}
-
 fn leak(digest: &Digest, group: &[&Finding]) -> Paragraph {
     let (finding, leak) = (group[0], &group[0].leak);
     let rate = text::leak_rate(leak).map(|rate| format!(", {rate}")).unwrap_or_default();
@@ -151,6 +135,7 @@ fn leak(digest: &Digest, group: &[&Finding]) -> Paragraph {
         sentences
             .push(format!("Also seen in {}.", names.chain(more).collect::<Vec<_>>().join(", ")));
     }
+    sentences.extend(fleet::spread(digest, group));
     let (who, kind) = (who(digest, &finding.id, &leak.process), words::kind(leak.kind));
     Paragraph {
         label: match finding.reason() {

@@ -70,6 +70,26 @@ pub fn location_index(frames: &[Frame], location: Option<&str>) -> Option<usize>
     exact.or_else(|| frames.iter().position(same_function))
 }
 
+/// The parts that stay the same across builds: the function and file name, but no line, offset or
+/// folder.
+pub fn identity(frames: &[Frame], location: &str) -> (String, String) {
+    match location_index(frames, Some(location)).map(|index| &frames[index]) {
+        Some(Frame { function: Some(function), file, .. }) => {
+            let file = file_name(file.as_deref().unwrap_or_default());
+            (without_clone_suffix(function).into(), file.into())
+        }
+        _ => (location.into(), String::new()),
+    }
+}
+
+/// Compilers name their copies of `add` as `add.constprop.0` and the like, differently each build.
+pub fn without_clone_suffix(function: &str) -> &str {
+    const MARKS: [&str; 7] =
+        [".constprop.", ".isra.", ".part.", ".cold", ".lto_priv.", ".llvm.", " [clone "];
+    let end = MARKS.iter().filter_map(|mark| function.find(mark)).min();
+    &function[..end.unwrap_or(function.len())]
+}
+
 pub fn verdict(verdict: Verdict) -> &'static str {
     match verdict {
         Verdict::Unknown => "unknown",

@@ -69,6 +69,7 @@ impl Run {
             heap,
             window: Duration::from_secs(window),
             program: None,
+            build_id: None,
             is_worker: false,
         };
         let named = (0..).zip(purposes).map(|(site, &purpose)| {

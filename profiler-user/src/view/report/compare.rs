@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::event::{Frame, Leak, Process, Source, Verdict};
+use crate::event::{Leak, Process, Source, Verdict};
 use crate::view::digest::{self, Digest, Finding, History, SiteTotal};
 use crate::view::table::{Cell, Columns, Table};
+use crate::view::words::identity;
 use crate::view::{overview, words};
 
 /// In bytes a second. Less is within the error of sampling.
@@ -43,26 +44,6 @@ fn pair<T, K: Ord>(base: Vec<T>, now: Vec<T>, key: impl Fn(&T) -> K) -> Vec<Pair
 
 fn growth<T>(items: &[T], rate: impl Fn(&T) -> Option<f64>) -> Cell {
     Cell::maybe(items.iter().filter_map(rate).reduce(|sum, rate| sum + rate), Cell::ByteRate)
-}
-
-/// The parts that stay the same across builds: the function and file name, but no line, offset or
-/// folder.
-fn identity(frames: &[Frame], location: &str) -> (String, String) {
-    match words::location_index(frames, Some(location)).map(|index| &frames[index]) {
-        Some(Frame { function: Some(function), file, .. }) => {
-            let file = words::file_name(file.as_deref().unwrap_or_default());
-            (without_clone_suffix(function).into(), file.into())
-        }
-        _ => (location.into(), String::new()),
-    }
-}
-
-/// Compilers name their copies of `add` as `add.constprop.0` and the like, differently each build.
-pub fn without_clone_suffix(function: &str) -> &str {
-    const MARKS: [&str; 7] =
-        [".constprop.", ".isra.", ".part.", ".cold", ".lto_priv.", ".llvm.", " [clone "];
-    let end = MARKS.iter().filter_map(|mark| function.find(mark)).min();
-    &function[..end.unwrap_or(function.len())]
 }
 
 fn leak_pairs<'a>(base: &'a Digest, now: &'a Digest) -> Vec<Pair<&'a Finding>> {

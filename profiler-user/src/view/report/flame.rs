@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use inferno::flamegraph::color::{BasicPalette, Palette};
 use inferno::flamegraph::{self, Options};
 
-use super::{Report, compare, profile};
+use super::{Report, profile};
 use crate::event::Source;
 use crate::model::failure::Failure;
 use crate::view::digest::{self, Digest, Measure, SiteTotal};
@@ -62,7 +62,7 @@ fn lines(report: &Report) -> Result<Vec<String>> {
 
 /// The format has no escapes: `;` ends a frame, `# ` starts a comment, and a last number is a count.
 fn token(name: &str) -> String {
-    let name = compare::without_clone_suffix(name).replace(';', ":");
+    let name = words::without_clone_suffix(name).replace(';', ":");
     let counts = name.rsplit(' ').next().is_some_and(|word| word.parse::<f64>().is_ok());
     if counts || name.trim_start().starts_with('#') { name.replace(' ', "_") } else { name }
 }

@@ -22,7 +22,7 @@ pub use self::csv::SampleWriter;
 pub use self::inspection::Inspected;
 use super::digest::{Digest, Measure, Samples, SiteTotal};
 use super::table::Table;
-use super::{overview, tables, units};
+use super::{fleet, overview, tables, units};
 use crate::event::Source;
 use crate::model::failure::Failure;
 
@@ -223,6 +223,7 @@ impl Report<'_> {
         } else {
             let syscalls = format!("Syscalls: {}", overview::call_totals(digest));
             add(View::Leaks, "leaks", "Leaks", &|| tables::leaks(digest, rows));
+            add(View::Leaks, "findings", "Findings", &|| fleet::table(digest, rows));
             add(View::Leaks, "ooms", "OOM kills", &|| tables::ooms(digest, rows));
             add(View::Memory, "processes", "Memory", &|| tables::processes(digest, rows));
             add(View::Memory, "short_lived", "Short-lived processes", &|| {

@@ -25,7 +25,7 @@ impl fmt::Display for Text<'_> {
         for section in &sections {
             match section.key {
                 "leaks" if !compared => plain::findings(f, report.digest, rows)?,
-                "ooms" => {}
+                "findings" | "ooms" => {}
                 "requests" if summary => {}
                 "holders" => inspection::write_holders(f, report.digest, rows)?,
                 "sites" if !compared && summary => {

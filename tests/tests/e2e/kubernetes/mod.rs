@@ -1,3 +1,4 @@
 //! Pods and containers by name.
 
+mod hosts;
 mod names;

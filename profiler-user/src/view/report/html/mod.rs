@@ -95,7 +95,8 @@ pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
     });
     // Leave out the tables of findings where they would only repeat the cards.
     let told = digest.findings.leaks().len() + digest.findings.ooms.len() <= findings.len();
-    let repeats = |key| told && report.base.is_none() && matches!(key, "leaks" | "ooms");
+    let repeats =
+        |key| key == "findings" || told && report.base.is_none() && matches!(key, "leaks" | "ooms");
     let sections = report.sections(MAX_ROWS).into_iter().filter(|section| !repeats(section.key));
     let page = Page {
         headline: report.headline(),
