@@ -5,6 +5,7 @@ mod cache;
 mod demo;
 mod ebpf;
 mod host;
+mod image;
 mod layouts;
 mod package;
 mod replay;
@@ -39,7 +40,7 @@ enum Task {
     },
     /// Run the core tests, or a command, on Debian's kernels in QEMU
     Vm(vm::Options),
-    /// Build the Debian package, and print its path
+    /// Build the Debian package and the OCI image, and print their paths
     Package(package::Options),
     /// Add a version of an interpreter to those whose frames memtide can read
     #[command(subcommand)]

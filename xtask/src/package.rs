@@ -1,4 +1,4 @@
-//! Builds the Debian package.
+//! Builds the Debian package and the OCI image.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,9 +6,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::host;
+use crate::{host, image};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Files of the checkout, and where the package puts them.
 const FILES: [(&str, &str); 6] = [
@@ -31,26 +31,43 @@ pub struct Options {
     /// Pack this binary instead of a release build
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
+    /// Build only this
+    #[arg(long, value_name = "KIND")]
+    only: Option<Kind>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Kind {
+    Debian,
+    Image,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    println!("{}", build(options.binary.as_deref())?.display());
+    let binary = options.binary.clone().map_or_else(release, Ok)?;
+    if options.only != Some(Kind::Image) {
+        println!("{}", build(Some(&binary))?.display());
+    }
+    if options.only != Some(Kind::Debian) {
+        println!("{}", image::build(&binary)?.display());
+    }
     Ok(())
 }
 
-/// Returns the package's path.
+fn release() -> Result<PathBuf> {
+    host::run(host::cargo().args(["build", "--locked", "--release"]))?;
+    Ok(host::target().join("release/memtide"))
+}
+
+/// Returns the Debian package's path.
 pub fn build(binary: Option<&Path>) -> Result<PathBuf> {
     host::install_packages(&["binutils", "dpkg-dev"])?;
-    let release = host::target().join("release/memtide");
-    if binary.is_none() {
-        host::run(host::cargo().args(["build", "--locked", "--release"]))?;
-    }
+    let binary = binary.map_or_else(release, |given| Ok(given.to_owned()))?;
     let folder = host::target().join("debian");
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
     }
     let tree = folder.join("tree");
-    fill(&tree, binary.unwrap_or(&release))?;
+    fill(&tree, &binary)?;
     describe(&tree, &folder)?;
 
     let package = folder.join(format!("memtide_{VERSION}_amd64.deb"));
@@ -76,7 +93,12 @@ fn fill(tree: &Path, binary: &Path) -> Result<()> {
     // They keep their places, so that the links between them work.
     let mut docs = Command::new("cp");
     docs.current_dir(host::root()).args(["-r", "--parents", "docs"]);
-    docs.args(["packaging/alerts.yml", "packaging/recipes"]);
+    docs.args([
+        "packaging/alerts.yml",
+        "packaging/grafana",
+        "packaging/kubernetes",
+        "packaging/recipes",
+    ]);
     host::run(docs.arg(tree.join("usr/share/doc/memtide")))?;
 
     for (shell, path) in COMPLETIONS {
@@ -110,18 +132,18 @@ fn describe(tree: &Path, folder: &Path) -> Result<()> {
     host::run(Command::new("sh").args(["-c", sums]).current_dir(tree))
 }
 
-fn last_commit(format: &str) -> Result<String> {
+pub fn last_commit(format: &str) -> Result<String> {
     let mut git = Command::new("git");
     git.current_dir(host::root()).args(["log", "-1", &format!("--format={format}")]);
     host::read(&mut git).context("the package takes its date and maintainer from the last commit")
 }
 
-fn install(source: &Path, path: &Path) -> Result<()> {
+pub fn install(source: &Path, path: &Path) -> Result<()> {
     let copied = fs::copy(source, with_folder(path)?);
     copied.map(drop).with_context(|| format!("cannot copy {}", source.display()))
 }
 
-fn with_folder(path: &Path) -> Result<&Path> {
+pub fn with_folder(path: &Path) -> Result<&Path> {
     fs::create_dir_all(path.parent().expect("a file has a folder"))?;
     Ok(path)
 }
