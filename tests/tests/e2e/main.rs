@@ -12,6 +12,7 @@ mod guest;
 mod heap;
 mod hostile;
 mod inspect;
+mod install;
 mod isolation;
 mod jvm;
 mod kubernetes;
