@@ -25,21 +25,21 @@ impl Outside {
 
     /// Walks the process's page tables, which can wait for its locks.
     pub fn measure(&mut self, thread: Pid) {
-        let measure = || {
-            let (regions, pages) = (memory::regions(thread).ok()?, PageMap::open(thread).ok()?);
-            let mut extents = self.heap.extents(&Memory(Contents::open(thread).ok()?), &regions);
-            extents.sort_by_key(|extent| extent.start);
-            let own = regions.iter().filter(|it| it.is_writable && !it.is_shared);
-            let parts: Vec<_> = own.flat_map(|it| without(it.range.clone(), &extents)).collect();
-            if parts.iter().map(PageMap::entries_for).sum::<u64>() > MAX_ENTRIES {
-                return None;
-            }
-            let is_shared_heap =
-                regions.iter().any(|it| it.is_shared && extents.contains(&it.range));
-            let shared = Some(if is_shared_heap { 0 } else { self.sizes.shmem });
-            parts.iter().map(|part| pages.used_bytes(part, false).ok()).chain([shared]).sum()
-        };
-        self.bytes = measure();
+        self.bytes = self.count(thread);
+    }
+
+    fn count(&self, thread: Pid) -> Option<u64> {
+        let (regions, pages) = (memory::regions(thread).ok()?, PageMap::open(thread).ok()?);
+        let mut extents = self.heap.extents(&Memory(Contents::open(thread).ok()?), &regions);
+        extents.sort_by_key(|extent| extent.start);
+        let own = regions.iter().filter(|it| it.is_writable && !it.is_shared);
+        let parts: Vec<_> = own.flat_map(|it| without(it.range.clone(), &extents)).collect();
+        if parts.iter().map(PageMap::entries_for).sum::<u64>() > MAX_ENTRIES {
+            return None;
+        }
+        let is_shared_heap = regions.iter().any(|it| it.is_shared && extents.contains(&it.range));
+        let shared = Some(if is_shared_heap { 0 } else { self.sizes.shmem });
+        parts.iter().map(|part| pages.used_bytes(part, false).ok()).chain([shared]).sum()
     }
 
     pub fn result(self) -> Option<(Sizes, u64)> {
