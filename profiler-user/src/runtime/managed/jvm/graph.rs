@@ -23,6 +23,8 @@ const CLASSES: RootId = RootId(1);
 const OFFSET_BITS: u32 = 16;
 /// The JDK's own archive has about a megabyte of objects.
 const COPIED_ARCHIVE_BYTES: u64 = 2 << 20;
+/// Before this version, only G1 has the archive's objects, and it frees none of them.
+const FIRST_COLLECTED_ARCHIVE: u64 = 21;
 const MAX_THREADS: usize = 100_000;
 const MAX_CONSTRUCTIONS: usize = 64;
 
@@ -164,10 +166,11 @@ impl<'a> JvmGraph<'a> {
         Some(())
     }
 
-    /// The strings and classes of the archive stay, whether or not the program uses them. G1 maps them.
-    /// The others copy them to the start of the old space, where arrays among them hold the rest.
+    /// The strings and classes of the archive stay, whether or not the program uses them. G1 maps them,
+    /// and the others copy them to the start of the old space. Arrays among them hold the rest.
     fn add_archived(&mut self, memory: &mut Resident) {
-        let is_copied = self.jvm.collector != Collector::G1;
+        let are_all_kept = self.jvm.vm.major_version() < FIRST_COLLECTED_ARCHIVE;
+        let is_copied = self.jvm.collector != Collector::G1 && !are_all_kept;
         let ranges: Vec<Range<u64>> = match is_copied {
             true => self.jvm.old_spaces().into_iter().flatten().map(|space| space.filled).collect(),
             false => self.archived.iter().map(|it| it.0.clone()).collect(),
@@ -180,7 +183,7 @@ impl<'a> JvmGraph<'a> {
                     self.visit(memory, Address(object), &mut Vec::new());
                 let shape = class.and_then(|class| self.shapes.get(&class.0)?.as_ref());
                 if shape.is_some_and(|it| {
-                    !is_copied || matches!(it, Shape::Array { has_references: true, .. })
+                    are_all_kept || matches!(it, Shape::Array { has_references: true, .. })
                 }) {
                     self.weakly_held.push((CLASSES, Address(object)));
                 }
