@@ -169,6 +169,8 @@ pub const MAX_SURVIVORS: usize = 32_768;
 pub const BURST_RATE_MATCH: f64 = 1.6;
 /// The probes' price leaves out the target's cold caches, which add about a fifth.
 pub const TRUE_COST_FACTOR: f64 = 1.2;
+/// Another tracer's probes in the same file add a trap on return, which no price has. That doubles it.
+pub const MAX_COST_FACTOR: f64 = 2.4;
 /// The most that probes are taken to have slowed a program, when their cost seems to be all its time.
 pub const MAX_SLOWDOWN: f64 = 50.0;
 /// The most of that which is allowed for in a queue, since a verdict waits for it.

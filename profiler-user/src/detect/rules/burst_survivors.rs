@@ -12,9 +12,9 @@ use crate::detect::curve::Rate;
 use crate::detect::history::{Growth, History, Recycling};
 use crate::detect::parameters::{
     BURST_RATE_MATCH, CONFIDENCE_BURSTS, CONFIDENCE_FEW_SURVIVORS, LEAST_BURST_SHARE,
-    LEAST_SURVIVING_SHARE, LEAST_SURVIVORS, MAIN_SHARE, MANY_SURVIVORS, MAX_RECYCLED_SHARE,
-    MAX_SLOWDOWN, MOSTLY_FREED_SLOWDOWN, NET_BLOCKS_ERROR, QUEUE_SLOWDOWN, SMALL_COUNT_MARGIN,
-    TRUE_COST_FACTOR, UNIFORM_SHARE, proof_age,
+    LEAST_SURVIVING_SHARE, LEAST_SURVIVORS, MAIN_SHARE, MANY_SURVIVORS, MAX_COST_FACTOR,
+    MAX_RECYCLED_SHARE, MAX_SLOWDOWN, MOSTLY_FREED_SLOWDOWN, NET_BLOCKS_ERROR, QUEUE_SLOWDOWN,
+    SMALL_COUNT_MARGIN, TRUE_COST_FACTOR, UNIFORM_SHARE, proof_age,
 };
 use crate::detect::verdict::{Named, Verdicts};
 use crate::event::{Evidence, LeakKind};
@@ -61,7 +61,7 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
             && case.expected_frees(history, slowdown) >= 1.0
     });
     let all_kept = |cases: &BTreeMap<_, Case>| cases.values().map(|it| &it.kept).sum::<Holding>();
-    if !fits(all_kept(&cases).used, slowdown) {
+    if !fits(all_kept(&cases).used, probing.most_slowdown) {
         return;
     }
     let total = all_kept(&cases).used;
@@ -90,6 +90,8 @@ struct Probing {
     seconds: f64,
     /// How many times slower the program ran under them.
     slowdown: f64,
+    /// The same if they cost as much as they ever do. Only a line that the count needs gets this room.
+    most_slowdown: f64,
     net_blocks: f64,
     /// Of that sum, by how it varies from burst to burst.
     net_error: f64,
@@ -109,10 +111,13 @@ impl Probing {
         let net_blocks: f64 = old.iter().map(|burst| burst.net_blocks as f64).sum();
         let stray =
             |burst: &Burst| (burst.net_blocks as f64 - net_blocks / old.len() as f64).powi(2);
+        let slowdown =
+            |factor: f64| seconds / (running - factor * cost).max(running / MAX_SLOWDOWN);
         (!old.is_empty()).then(|| Self {
             bursts: old.len(),
             seconds,
-            slowdown: seconds / (running - TRUE_COST_FACTOR * cost).max(running / MAX_SLOWDOWN),
+            slowdown: slowdown(TRUE_COST_FACTOR),
+            most_slowdown: slowdown(MAX_COST_FACTOR),
             net_blocks,
             net_error: old.iter().map(stray).sum::<f64>().sqrt().max(NET_BLOCKS_ERROR),
         })

@@ -80,3 +80,8 @@ fn survivors_that_do_not_match_the_growth_are_not_named() {
     assert_eq!(named(1, MB, 0.0, 0.1 * MB, true), [0; 0]);
     assert_eq!(named(1, MB, 0.0, 100.0 * MB, true), [0; 0]);
 }
+
+#[test]
+fn a_leak_is_named_though_probes_slowed_its_program_more_than_their_price_says() {
+    assert_eq!(named(1, MB, 0.0, 15.0 * MB, true), [LEAK]);
+}
