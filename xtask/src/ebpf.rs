@@ -1,10 +1,12 @@
-//! Builds the probes on stable Rust, byte for byte the same in any checkout.
+//! Builds the probes on stable Rust, with the same code and types in any checkout.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use btf_rs::{Btf, Type};
+use object::{Object, ObjectSection};
 
 use crate::host;
 
@@ -28,7 +30,7 @@ pub fn build(check: bool) -> Result<()> {
 
     let committed = host::root().join("profiler-user/probes");
     if check {
-        let same = fs::read(committed.join("probes.o"))? == object;
+        let same = comparable(&fs::read(committed.join("probes.o"))?)? == comparable(&object)?;
         ensure!(same, "probes.o differs from a fresh build: run `cargo xtask build-ebpf`");
         return Ok(());
     }
@@ -78,6 +80,28 @@ fn without_dwarf(object: &[u8]) -> Result<Vec<u8>> {
     let mut stripped = Vec::new();
     builder.write(&mut stripped)?;
     Ok(stripped)
+}
+
+/// The object's types, and its bytes without them. LLVM writes forward declarations in an order that
+/// differs between builds, so those count by name and not by number.
+fn comparable(object: &[u8]) -> Result<(Vec<String>, Vec<u8>)> {
+    let file = object::File::parse(object)?;
+    let range = file.section_by_name(".BTF").and_then(|section| section.file_range());
+    let (start, size) = range.context("the probes have no BTF")?;
+    let mut rest = object.to_vec();
+    let btf: Vec<u8> = rest.drain(start as usize..(start + size) as usize).collect();
+    let btf = Btf::from_bytes(&btf)?;
+    let describe = |it: Type| {
+        if let Type::Ptr(pointer) = &it
+            && let Type::Fwd(declaration) = btf.resolve_chained_type(pointer)?
+        {
+            return Ok(btf.resolve_name(&declaration)?);
+        }
+        Ok(format!("{it:?}"))
+    };
+    let types = (1..).map_while(|id| btf.resolve_type_by_id(id).ok());
+    let types = types.filter(|it| !matches!(it, Type::Fwd(_))).map(describe);
+    Ok((types.collect::<Result<_>>()?, rest))
 }
 
 /// The folder into which Cargo unpacks dependencies.
