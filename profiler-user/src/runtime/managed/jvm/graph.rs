@@ -175,10 +175,14 @@ impl<'a> JvmGraph<'a> {
             true => self.jvm.old_spaces().into_iter().flatten().map(|space| space.filled).collect(),
             false => self.archived.iter().map(|it| it.0.clone()).collect(),
         };
+        let old_spaces = self.jvm.old_spaces().unwrap_or_default();
         for Range { start, end } in ranges {
             let (mut object, end) =
                 (start, if is_copied { end.min(start + COPIED_ARCHIVE_BYTES) } else { end });
-            while object < end {
+            // A compaction leaves stale copies above the filled part.
+            while object < end
+                && (are_all_kept || spaces::is_within(&old_spaces, object..object + WORD))
+            {
                 let Visited { bytes, class, .. } =
                     self.visit(memory, Address(object), &mut Vec::new());
                 let shape = class.and_then(|class| self.shapes.get(&class.0)?.as_ref());
