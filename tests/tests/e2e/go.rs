@@ -6,6 +6,7 @@ use std::process::Command;
 use memtide_tests::go::{self, NEWEST, OLDEST, STRIP};
 use memtide_tests::*;
 
+use crate::managed::match_own_figures;
 use crate::support::*;
 
 /// Each quarter of it has a collection, for as long as a test runs.
@@ -85,20 +86,8 @@ fn a_bounded_map_and_goroutines_that_end_get_no_verdict_under_probes() {
 }
 
 fn match_the_runtimes_own_figures(workload: &Workload) {
-    let mut target = Process::ready(&mut workload.command());
-    let mut memtide = watch(&target, "--interval 200ms --heap off");
-    let before = target.ask("keep");
-    memtide.wait_for("a live size", |event| event["managed_live_bytes"].is_u64());
-    memtide.observe(1.0);
-    let earlier = memtide.events().len();
-    target.ask("keep");
-    let after = target.ask("keep");
-    memtide.observe(1.0);
-    let live = memtide.latest("memory", target.pid()).float("managed_live_bytes");
-    assert_within(1.0, "the live heap", live, after["live"] as f64);
-    let collections = memtide.stop()[earlier..].of("gc");
-    assert_eq!(collections.total("count"), after["collections"] - before["collections"]);
-    assert_eq!(collections.total("total_ns"), after["paused"] - before["paused"]);
+    let (collections, paused) = match_own_figures(&mut workload.command(), 1.0);
+    assert_eq!(Some(collections.total("total_ns")), paused);
     assert_eq!(collections[0]["runtime"], "go");
 }
 

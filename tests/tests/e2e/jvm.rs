@@ -5,6 +5,7 @@ use std::process::Command;
 use memtide_tests::java::{self, COLLECTORS, DEBIANS, Java, RELEASES};
 use memtide_tests::*;
 
+use crate::managed::match_own_figures;
 use crate::support::*;
 
 const JUDGE: &str = "--interval 1s --window 10s";
@@ -86,19 +87,7 @@ fn a_bounded_map_whose_garbage_is_promoted_gets_no_verdict() {
 }
 
 fn match_the_jvms_own_figures(java: &Java) {
-    let mut target = Process::ready(&mut java.command("Errands"));
-    let mut memtide = watch(&target, "--interval 200ms --heap off");
-    let before = target.ask("keep");
-    memtide.wait_for("a live size", |event| event["managed_live_bytes"].is_u64());
-    memtide.observe(1.0);
-    let earlier = memtide.events().len();
-    target.ask("keep");
-    let after = target.ask("keep");
-    memtide.observe(1.0);
-    let live = memtide.latest("memory", target.pid()).float("managed_live_bytes");
-    assert_within(10.0, "the live heap", live, after["live"] as f64);
-    let collections = memtide.stop()[earlier..].of("gc");
-    assert_eq!(collections.total("count"), after["collections"] - before["collections"]);
+    let (collections, _) = match_own_figures(&mut java.command("Errands"), 10.0);
     assert!(collections[0]["runtime"] == "java" && collections.total("total_ns") > 0);
 }
 

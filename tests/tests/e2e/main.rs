@@ -19,6 +19,7 @@ mod kubernetes;
 mod layers;
 mod leaks;
 mod losses;
+mod managed;
 mod mappings;
 mod memory;
 mod outputs;
