@@ -108,6 +108,8 @@ pub const LEAST_GROWTH_BYTES: f64 = 128.0 * KIB;
 pub const LEAST_GROWTH_SHARE: f64 = 1e-4;
 /// In a window. A few more open files are a few more clients.
 pub const LEAST_GROWTH_FILES: f64 = 8.0;
+/// An earlier peak of open files excuses a rise for this long, and so delays a leak by no more.
+pub const FILE_PEAK_WINDOWS: u32 = 16;
 
 // Blocks and mappings that were watched for a whole window.
 

@@ -1,5 +1,6 @@
 //! The long history of one figure, and the cycles in it.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::detect::archive::{Archive, Merge};
@@ -34,6 +35,14 @@ impl Levels {
 
     pub fn floors(&self) -> Curve {
         self.0.curve(|level| level.low.into())
+    }
+
+    /// The highest reading whose age is in this range.
+    pub fn peak(&self, now: Moment, ages: Range<Duration>) -> f64 {
+        // A stretch ends where the next begins.
+        let stretches = self.0.readings().array_windows();
+        let within = stretches.filter(|[_, (end, _)]| ages.contains(&(now - *end)));
+        within.map(|[(_, level), _]| level.high.into()).fold(0.0, f64::max)
     }
 
     /// Whether a `rise` over a `span` may be only the upswing of a cycle that has repeated.

@@ -19,7 +19,7 @@ pub use self::censuses::HolderGrowth;
 use self::collections::CollectionHistory;
 pub use self::collections::Garbage;
 use self::containers::{Container, Containers};
-use self::levels::Levels;
+pub use self::levels::Levels;
 pub use self::sites::{RankedSite, SiteHistory};
 pub use self::sizes::Growth;
 use self::sizes::Sizes;

@@ -18,6 +18,8 @@ pub struct Sizes {
     /// Unreclaimable bytes, and open files.
     timeline: Timeline<(u64, u64)>,
     pub levels: Levels,
+    /// From when its open files first grew. Those of most processes never do.
+    pub file_levels: Option<Levels>,
     memory: Curve,
     floors: Curve,
     open_files: Curve,
@@ -50,6 +52,9 @@ impl Sizes {
         let least = least_growth(self.memory.last());
         self.memory_trend.update(&self.memory, window, least);
         self.file_trend.update(&self.open_files, window, LEAST_GROWTH_FILES);
+        if self.file_trend.is_growing() || self.file_levels.is_some() {
+            self.file_levels.get_or_insert_default().push(now, open_files as f64, window);
+        }
         self.is_long_due = self.levels.push(now, bytes as f64, window);
         if self.is_long_due {
             self.floors = self.levels.floors();

@@ -2,6 +2,7 @@
 
 mod bursts;
 mod clearing;
+mod descriptors;
 mod managed;
 mod objects;
 mod scripts;
