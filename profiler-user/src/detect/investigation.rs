@@ -28,6 +28,8 @@ pub struct Sighting {
     pub explained: f64,
     /// For how long heap probes have been at work, all the time or in bursts.
     pub probed_for: Duration,
+    /// Whether a holder grows, and the line that feeds it may yet be found.
+    pub awaits_watchpoints: bool,
     pub window: Duration,
 }
 
@@ -67,6 +69,8 @@ impl Investigation {
                 let doublings = 1 << rests.min(MAX_REST_DOUBLINGS);
                 let longest = (patience(window) * LONGEST_LOOK_PATIENCES * doublings)
                     .max(growth.span * LOOK_SPANS);
+                // Slow censuses may have used up most of that, and a new look would start again.
+                let longest = if seen.awaits_watchpoints { longest * 2 } else { longest };
                 if (lingered && looked) || seen.probed_for >= longest {
                     let until = now + growth.span * REST_WINDOWS * doublings;
                     return Self::Resting {
@@ -114,6 +118,7 @@ mod tests {
                 probed_for: Duration::from_secs(
                     changes.last().map_or(0, |since| u64::from(second - since)),
                 ),
+                awaits_watchpoints: false,
                 window: Duration::from_secs(30),
             });
             if is_probing(next) != is_probing(state) {

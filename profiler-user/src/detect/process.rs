@@ -111,13 +111,14 @@ impl ProcessDetector {
             program.provisional = (now, std::mem::take(&mut verdicts.provisional));
         }
         let (has_caches, wants_census) = (verdicts.in_caches > 0.0, verdicts.wants_census);
+        let awaits_watchpoints = verdicts.awaits_watchpoints;
         program.search.waiting = std::mem::take(&mut verdicts.waiting);
         outcome.findings.extend(program.leaks.open(now, verdicts, history, services));
         if !has_caches {
             outcome.notices.extend(self.early_notice(now, services));
         }
 
-        let tier = self.next_tier(now, services);
+        let tier = self.next_tier(now, services, awaits_watchpoints);
         if std::mem::replace(&mut self.program.wished, tier) != tier {
             outcome.wishes.push((self.id, Wish::Evidence(tier)));
         }
@@ -194,7 +195,7 @@ impl ProcessDetector {
             .map(|_| Growth { bytes_per_sec, span: window })
     }
 
-    fn next_tier(&mut self, now: Moment, services: &Services) -> Tier {
+    fn next_tier(&mut self, now: Moment, services: &Services, awaits_watchpoints: bool) -> Tier {
         let as_worker = self.worker_growth(now, services);
         let (history, program) = (&self.history, &mut self.program);
         let window = history.window();
@@ -209,6 +210,7 @@ impl ProcessDetector {
             growth,
             explained: program.leaks.explained(None),
             probed_for: history.coverage.heap_since.map(|since| now - since).unwrap_or_default(),
+            awaits_watchpoints,
             window,
         });
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::parameters::CONFIDENCE_WITH_OBJECTS;
+use super::parameters::{CONFIDENCE_WITH_OBJECTS, SMALL_BLOCK_BYTES};
 use crate::event::{Evidence, LeakKind, SiteSummary};
 use crate::model::census::{Container, Holder};
 use crate::model::ids::{CulpritId, Moment, SiteId};
@@ -21,6 +21,8 @@ pub struct Verdicts {
     pub wants_census: bool,
     /// Whether censuses have accounted for a script's small objects, or soon will.
     pub has_counted_objects: bool,
+    /// Whether a holder grows, and the line that feeds it may yet be found.
+    pub awaits_watchpoints: bool,
 }
 
 /// A leak with the code to blame for it.
@@ -121,6 +123,10 @@ impl Named {
         self.confidence = self.confidence.min(CONFIDENCE_WITH_OBJECTS);
         self.wording = "keeps {rate}, counting the small objects that pile up with it";
         self.gauge = Gauge::OldObjects;
+    }
+
+    pub fn is_in_small_blocks(&self) -> bool {
+        self.bytes_per_sec <= self.blocks_per_sec * SMALL_BLOCK_BYTES
     }
 
     pub fn is_same(&self, other: &Self) -> bool {

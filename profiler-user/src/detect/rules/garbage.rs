@@ -4,10 +4,11 @@ use super::Facts;
 use super::objects;
 use crate::detect::history::Garbage;
 use crate::detect::parameters::{
-    CONFIDENCE_UNCOLLECTED, LEAST_COUNTED_SHARE, LEAST_UNCOLLECTED_SHARE, MAX_GARBAGE_SHARE,
+    CENSUS_RATE_MATCH, CONFIDENCE_UNCOLLECTED, LEAST_COUNTED_SHARE, LEAST_RISES,
+    LEAST_UNCOLLECTED_SHARE, MAX_GARBAGE_SHARE,
 };
 use crate::detect::verdict::{Named, Verdicts};
-use crate::event::{Evidence, LeakKind};
+use crate::event::LeakKind;
 use crate::model::census::HolderKind;
 
 pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
@@ -41,6 +42,16 @@ fn is_no_garbage(facts: &Facts<'_>, named: &Named) -> bool {
     }
     // A census just after a collection finds few old blocks, and stale pointers may reach those.
     let has_the_pile = all >= named.bytes_per_sec * named.span.as_secs_f64() * LEAST_COUNTED_SHARE;
-    named.evidence.contains(&Evidence::HolderGrows)
-        || (has_the_pile && garbage < all * MAX_GARBAGE_SHARE)
+    is_kept_up_with(facts, named) || (has_the_pile && garbage < all * MAX_GARBAGE_SHARE)
+}
+
+/// Stale pointers reach a little garbage, as those in Python's free lists do, and that holder
+/// grows for a moment after each collection.
+fn is_kept_up_with(facts: &Facts<'_>, named: &Named) -> bool {
+    let holder = named.held.as_ref().map(|held| &held.holder);
+    facts.growing_holders().any(|growth| {
+        Some(&growth.holder) == holder
+            && growth.rises >= LEAST_RISES
+            && growth.bytes_per_sec * CENSUS_RATE_MATCH >= named.bytes_per_sec
+    })
 }

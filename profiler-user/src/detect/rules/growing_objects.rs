@@ -8,8 +8,7 @@ use crate::detect::history::HolderGrowth;
 use crate::detect::parameters::{
     CENSUS_RATE_MATCH, CONFIDENCE_ADDITIONS, CONFIDENCE_CONTAINER, CONFIDENCE_SAMPLED_OBJECTS,
     LEAST_CENSUS_SPANS, LEAST_CONFIRMED_OBJECTS, LEAST_KEPT_OBJECTS, LEAST_RISES,
-    LEAST_UNEXPLAINED_SHARE, MAIN_SHARE, SMALL_BLOCK_BYTES, SURE_RISES, WATCH_PROOF_AGES,
-    proof_age,
+    LEAST_UNEXPLAINED_SHARE, MAIN_SHARE, SURE_RISES, WATCH_PROOF_AGES, proof_age,
 };
 use crate::detect::verdict::{Gauge, Named, Verdicts};
 use crate::event::{Evidence, LeakKind};
@@ -37,16 +36,20 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
         }
         let in_blocks: f64 = own.iter().map(|named| named.explains).sum();
         // A constructor's small blocks say less than the line that keeps its objects.
-        if in_blocks < growth.bytes_per_sec * MAIN_SHARE || own.iter().all(is_in_small_blocks) {
+        if in_blocks < growth.bytes_per_sec * MAIN_SHARE
+            || own.iter().all(Named::is_in_small_blocks)
+        {
             if let Some(named) = is_sure(facts, growth)
                 .then(|| by_construction(facts, growth).or_else(|| by_watchpoints(facts, growth)))
                 .flatten()
             {
+                // Some of the line's blocks may have another holder, as Perl's shared keys do.
+                verdicts.named.retain(|it| !it.is_same(&named) || !it.is_in_small_blocks());
                 verdicts.named.push(named);
                 verdicts.has_counted_objects = true;
                 continue;
             } else if facts.can_watch(growth) && may_find_line(facts, growth) {
-                verdicts.has_counted_objects = true;
+                (verdicts.has_counted_objects, verdicts.awaits_watchpoints) = (true, true);
                 continue;
             }
         }
@@ -78,10 +81,6 @@ fn may_find_line(facts: &Facts<'_>, growth: &HolderGrowth) -> bool {
 
 fn is_one_buffer(named: &Named) -> bool {
     named.blocks_per_sec * named.span.as_secs_f64() <= 1.0
-}
-
-fn is_in_small_blocks(named: &Named) -> bool {
-    named.bytes_per_sec <= named.blocks_per_sec * SMALL_BLOCK_BYTES
 }
 
 /// Three censuses can rise by chance where a batch is built and dropped, but the size then does not.

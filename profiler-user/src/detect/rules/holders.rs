@@ -1,4 +1,6 @@
 //! Gives each verdict its type and its holder, and holds one back for up to a window until it has them.
+//!
+//! A script's small blocks are parts of objects, so their verdict also waits for the objects' line.
 
 use super::Facts;
 use super::objects;
@@ -19,9 +21,12 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
         };
         let may_wait = named.kind == LeakKind::Heap
             && history.coverage.takes_census
-            && now - since < facts.window()
             && !facts.leaks.is_open(&named);
-        if may_wait && !is_answered(&named) {
+        let awaits_holder = now - since < facts.window() && !is_answered(&named);
+        let awaits_line = facts.is_script()
+            && named.is_in_small_blocks()
+            && (facts.awaits_censuses() || verdicts.awaits_watchpoints);
+        if may_wait && (awaits_holder || awaits_line) {
             verdicts.wants_census = true;
             verdicts.waiting.push((since, named));
         } else {

@@ -4,9 +4,14 @@ use super::*;
 use crate::model::census::{
     Amount, Census, HeldBlocks, Holder, HolderKind, Holdings, Maker, TypeCount,
 };
+use crate::model::reading::Collections;
 
 const LEAKER: SiteId = SiteId(0);
 const CHURNER: SiteId = SiteId(1);
+
+fn script() -> Coverage {
+    Coverage { is_script: true, takes_census: true, has_watchpoints: true, ..probed() }
+}
 
 fn variable(name: &str) -> Holder {
     Holder { kind: HolderKind::Variable, name: name.into() }
@@ -24,9 +29,7 @@ fn maker(site: SiteId, made: u64, kept: u64) -> Maker {
 
 /// The process grows by 1 MB a second, and has a census every `spacing` seconds from `spacing` on.
 fn run(spacing: f64, holdings: impl Fn(f64) -> Vec<Holdings>, makers: &[Maker]) -> Run {
-    let coverage =
-        Coverage { is_script: true, takes_census: true, has_watchpoints: true, ..probed() };
-    Run::new(10, HeapMode::On, coverage, &[Purpose::Plain; 2]).play(100, |time| {
+    Run::new(10, HeapMode::On, script(), &[Purpose::Plain; 2]).play(100, |time| {
         let makers = Some((variable("SESSIONS"), makers.to_vec()));
         let census = Census { constructions: None, at: at(time), holdings: holdings(time), makers };
         let is_due = time > 0.0 && time % spacing == 0.0;
@@ -66,4 +69,38 @@ fn censuses_that_take_several_windows_are_waited_for() {
 fn with_no_line_the_growth_is_unattributed_and_still_has_its_holder() {
     let run = run(5.0, |time| vec![held("SESSIONS", MB * time)], &[]);
     assert_eq!(verdicts(&run), [[None, Some("SESSIONS")]]);
+}
+
+#[test]
+fn a_constructors_small_blocks_wait_for_the_line_that_keeps_its_objects() {
+    let run = Run::new(10, HeapMode::On, script(), &[Purpose::Plain; 2]).play(100, |time| {
+        let makers = Some((variable("SESSIONS"), vec![maker(LEAKER, 20, 20)]));
+        let blocks = vec![HeldBlocks { site: CHURNER, type_name: None, bytes: 4e5 * time }];
+        let held = vec![Holdings { blocks, ..held("SESSIONS", MB * time) }];
+        let census = Census { constructions: None, at: at(time), holdings: held, makers };
+        let is_due = time > 0.0 && time % 25.0 == 0.0;
+        let census = is_due.then(|| Observation::Census(Rc::new(census)));
+        let parts = holdings(Source::Malloc, CHURNER.0, &[&super::blocks(4e5)], time);
+        census.into_iter().chain([parts, size(BASE + MB * time)]).collect()
+    });
+    assert_eq!(verdicts(&run), [[Some("0"), Some("SESSIONS")]]);
+}
+
+#[test]
+fn garbage_is_no_leak_though_stale_pointers_reach_more_of_it_than_before() {
+    let run = Run::new(10, HeapMode::On, script(), &[Purpose::Plain]).play(35, |time| {
+        let blocks = vec![HeldBlocks { site: LEAKER, type_name: None, bytes: MB }];
+        let stale = vec![Holdings { blocks, ..held("free list", MB * (time / 5.0).min(2.0)) }];
+        let census = Census { constructions: None, at: at(time), holdings: stale, makers: None };
+        let census = (time % 5.0 == 0.0).then(|| Observation::Census(Rc::new(census)));
+        let young_objects = Some(10 * time as u64);
+        let large_blocks = |time| Holding::new(1e-5, 1.0, 1.0).times(MB * time);
+        let others = [
+            Observation::Collections(Collections { young_objects, ..Collections::default() }),
+            holdings(Source::Malloc, LEAKER.0, &[&large_blocks], time),
+            size(BASE + MB * time),
+        ];
+        census.into_iter().chain(others).collect()
+    });
+    assert_eq!(run.named(), []);
 }

@@ -39,14 +39,20 @@ fn assert_line(leak: &Value, field: &str, language: Language, comment: &str) {
     );
 }
 
-/// With default flags but for the window. No other leak opens in the next window.
+/// Where censuses are slow, growth is told before it has a line. How soon one comes is a benchmark's question.
+fn is_named(event: &Value) -> bool {
+    event.is("leak") && event["state"] == "open" && event["kind"] != "unattributed"
+}
+
+/// With default flags but for the window. No other line is named in the next window.
 #[track_caller]
 fn only_leak(command: &mut Command) -> Value {
     let target = Process::ready(command);
-    let mut memtide = watch(&target, JUDGE);
-    let leak = first_leak(&mut memtide, "heap");
+    let mut memtide = watch(&target, JUDGE).patient();
+    let leak = memtide.wait_for("a leak with a line", is_named);
     memtide.observe(WINDOW);
-    assert_eq!(memtide.stop().opened(), std::slice::from_ref(&leak));
+    assert_eq!(Vec::from_iter(memtide.stop().iter().filter(|it| is_named(it))), [&leak]);
+    assert_eq!(leak["kind"], "heap");
     leak
 }
 
@@ -175,7 +181,7 @@ fn assert_route_is_named(language: Language, app: App) {
     // The censuses of two workers and their framework need more than the usual window.
     let mut memtide = watch(&app.master, "--interval 1s --window 20s --requests").patient();
     let routes = ["/login", "/login", "/login", "/cached", "/login", "/login", "/page"];
-    let leak = || first_leak(&mut memtide, "heap");
+    let leak = || memtide.wait_for("a leak with a line", is_named);
     let (leak, _) =
         Client::crowd(|| Client::closing(app.port), &routes, Duration::from_millis(60), leak);
     assert_sessions_are_named(&leak, language);
