@@ -45,6 +45,8 @@ struct Tracer<'a> {
     seen: Addresses,
     queue: Queue,
     arrays: Vec<(Range<u64>, Origin)>,
+    /// The large containers, and where each had its entries.
+    tables: Vec<(u64, Range<u64>, Origin)>,
     /// The pointers that wait for a later round, and the set of their addresses.
     postponed: (Vec<(u64, Origin)>, Addresses),
     vectors: Vectors,
@@ -82,6 +84,7 @@ impl Trace<'_> {
             seen: Addresses::default(),
             queue: Queue::default(),
             arrays: Vec::new(),
+            tables: Vec::new(),
             postponed: Default::default(),
             vectors: Vectors::default(),
             round,
@@ -189,11 +192,30 @@ impl Tracer<'_> {
         self.round = self.round.max(round);
         // The newest link of a chain may lie in new memory, and all the rest would seem lost.
         if let Trace { memory, objects: Some(objects), .. } = &mut self.trace {
-            memory.forget_pages();
+            let _ = memory.refresh();
             objects.catch_up(memory);
         }
+        self.follow_moved_tables();
         self.requeue();
         self.drain_queue();
+    }
+
+    /// A container that grows gets a new table now and then. The old one may have been freed before
+    /// it was read, and all that the container holds would seem lost.
+    fn follow_moved_tables(&mut self) {
+        let mut parts = Parts::default();
+        for (address, before, origin) in std::mem::take(&mut self.tables) {
+            let Trace { memory, objects: Some(objects), .. } = &mut self.trace else { return };
+            parts.clear();
+            objects.at(memory, address, &mut parts);
+            let table = table_of(&parts, memory);
+            // Perl doubles a table in place where it can, and moves half of the entries.
+            let doubled = before.start + (before.end - before.start) / 2 * 3;
+            if table.start != before.start || table.end > doubled {
+                self.arrays.push((table.clone(), origin));
+            }
+            self.tables.push((address, table, origin));
+        }
     }
 
     fn requeue(&mut self) {
@@ -270,8 +292,12 @@ impl Tracer<'_> {
             let through = self.reach(block, if is_itself { origin.path } else { path }, class);
             onward = through.filter(|_| !is_itself).unwrap_or(onward);
         }
+        let origin = Origin { path: onward, hops: 0, is_doubtful };
+        if parts.length.is_some_and(|it| it.entries > ARRAY_BYTES / WORD) {
+            self.tables.push((address, table_of(parts, self.trace.memory), origin));
+        }
         for references in &parts.references {
-            self.scan(references.clone(), Origin { path: onward, hops: 0, is_doubtful });
+            self.scan(references.clone(), origin);
         }
     }
 
@@ -351,6 +377,15 @@ impl Tracer<'_> {
             }
         }
     }
+}
+
+/// A large container's entries. Empty unless they lie in memory that is known.
+fn table_of(parts: &Parts, memory: &Resident) -> Range<u64> {
+    let is_table = |it: &&Range<u64>| {
+        it.end.saturating_sub(it.start) > ARRAY_BYTES
+            && memory.region(it.start).is_some_and(|region| it.end <= region.range.end)
+    };
+    parts.references.iter().find(is_table).cloned().unwrap_or_default()
 }
 
 /// Pages that are not there take some time too.

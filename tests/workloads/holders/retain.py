@@ -32,7 +32,7 @@ def keep(way, number, cart):
     global chain
     if way == "list":
         KEPT.append(Visit())
-    elif way == "hash":
+    elif way in ("hash", "rebuilt"):
         BY_ID[len(BY_ID)] = Visit()
     elif way == "chain":
         chain = Visit(chain)
@@ -46,11 +46,21 @@ def keep(way, number, cart):
         visit.before = visit
 
 
+def use_up_table():
+    """A deleted entry's place is not used again, so the dict soon needs a new table."""
+    for _ in range(2000):
+        BY_ID[-1] = None
+        del BY_ID[-1]
+
+
 def serve(cart):
+    way = None
     print("ready", flush=True)
     while True:
         while not select.select([sys.stdin], [], [], 0.005)[0]:
             len([Scrap() for _ in range(100)])
+            if way == "rebuilt":
+                use_up_table()
         way, count = sys.stdin.readline().split()
         for number in range(int(count)):
             keep(way, number, cart)

@@ -147,6 +147,13 @@ fn rubys_thread_locals_are_variables_too() {
 }
 
 #[test]
+fn a_dict_that_gets_a_new_table_while_it_is_read_keeps_its_objects() {
+    let (events, _) = inspected(retaining_script(&Language::Python.debian()), "rebuilt", 40_000);
+    let event = holder_of(&events, |it| it["type_name"] == "Visit");
+    assert_eq!(sole_holder(&event)["name"], "BY_ID");
+}
+
+#[test]
 fn what_no_variable_holds_is_credited_to_the_nearest_object_that_tells() {
     let (events, _) = inspected(retaining_script(&Language::Python.debian()), "cart", 40_000);
     let event = holder_of(&events, |it| it["type_name"] == "Visit");
