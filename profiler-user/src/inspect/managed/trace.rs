@@ -74,8 +74,8 @@ impl<T: Sums> Trace<'_, T> {
                 return Ok(());
             }
         }
-        while let roots @ [_, ..] = &self.graph.weak_roots()[..]
-            && with_weak
+        while with_weak
+            && let roots @ [_, ..] = &self.graph.weak_roots(self.memory)[..]
             && self.follow(roots.to_vec())?
         {}
         Ok(())

@@ -63,7 +63,7 @@ pub trait Graph {
     /// All that a group reaches is its own, and a later group gets only the rest.
     fn roots(&mut self, memory: &mut Resident) -> Vec<Vec<(RootId, Address)>>;
     /// What the objects so far keep only while there is room. It is no leak, but is in the heap.
-    fn weak_roots(&mut self) -> Vec<(RootId, Address)> {
+    fn weak_roots(&mut self, _: &mut Resident) -> Vec<(RootId, Address)> {
         Vec::new()
     }
     fn name_root(&mut self, memory: &mut Resident, root: RootId) -> RootName;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Jvm;
 use super::objects::Shape;
-use super::spaces::{self, Collector, OldSpace};
+use super::spaces::{self, Space};
 use crate::host::resident::{Resident, WORD};
 use crate::model::census::{Holder, HolderKind};
 use crate::model::frame::ScriptLine;
@@ -21,8 +21,10 @@ const THREADS: RootId = RootId(0);
 const CLASSES: RootId = RootId(1);
 /// A static field's root is its class's address, and its offset in this many bits below that.
 const OFFSET_BITS: u32 = 16;
-/// The JDK's own archive has about a megabyte of objects.
-const COPIED_ARCHIVE_BYTES: u64 = 2 << 20;
+/// The archive's array of roots has over a thousand classes. No array of a program's is likely to.
+const LEAST_ARCHIVED_CLASSES: usize = 500;
+/// How much of the old space is searched for that array. Beyond it, the archive is a trifle.
+const ARCHIVE_SEARCH_BYTES: u64 = 64 << 20;
 /// Before this version, only G1 has the archive's objects, and it frees none of them.
 const FIRST_COLLECTED_ARCHIVE: u64 = 21;
 const MAX_THREADS: usize = 100_000;
@@ -38,8 +40,9 @@ pub struct JvmGraph<'a> {
     archived: Vec<(Range<u64>, Vec<u8>)>,
     collections: u64,
     /// There if only old objects are followed.
-    old_spaces: Option<Vec<OldSpace>>,
+    old_spaces: Option<Vec<Space>>,
     weakly_held: Vec<(RootId, Address)>,
+    has_shown_archive: bool,
 }
 
 impl<'a> JvmGraph<'a> {
@@ -59,6 +62,7 @@ impl<'a> JvmGraph<'a> {
             archived: mapped.filter_map(|region| copy(region.range.clone())).collect(),
             old_spaces: if is_old_only { Some(jvm.old_spaces()?) } else { None },
             weakly_held: Vec::new(),
+            has_shown_archive: false,
             collections,
             jvm,
         })
@@ -166,34 +170,57 @@ impl<'a> JvmGraph<'a> {
         Some(())
     }
 
-    /// The strings and classes of the archive stay, whether or not the program uses them. G1 maps them,
-    /// and the others copy them to the start of the old space. Arrays among them hold the rest.
-    fn add_archived(&mut self, memory: &mut Resident) {
-        let are_all_kept = self.jvm.vm.major_version() < FIRST_COLLECTED_ARCHIVE;
-        let is_copied = self.jvm.collector != Collector::G1 && !are_all_kept;
-        let ranges: Vec<Range<u64>> = match is_copied {
-            true => self.jvm.old_spaces().into_iter().flatten().map(|space| space.filled).collect(),
-            false => self.archived.iter().map(|it| it.0.clone()).collect(),
-        };
-        let old_spaces = self.jvm.old_spaces().unwrap_or_default();
-        for Range { start, end } in ranges {
-            let (mut object, end) =
-                (start, if is_copied { end.min(start + COPIED_ARCHIVE_BYTES) } else { end });
-            // A compaction leaves stale copies above the filled part.
-            while object < end
-                && (are_all_kept || spaces::is_within(&old_spaces, object..object + WORD))
-            {
-                let Visited { bytes, class, .. } =
-                    self.visit(memory, Address(object), &mut Vec::new());
-                let shape = class.and_then(|class| self.shapes.get(&class.0)?.as_ref());
-                if shape.is_some_and(|it| {
-                    are_all_kept || matches!(it, Shape::Array { has_references: true, .. })
-                }) {
-                    self.weakly_held.push((CLASSES, Address(object)));
-                }
-                object += bytes.max(WORD);
+    /// Shows each object of a range with its references, until `show` returns false.
+    fn walk(
+        &mut self,
+        memory: &mut Resident,
+        mut range: Range<u64>,
+        mut show: impl FnMut(&Self, &mut Resident, Address, &[Address]) -> bool,
+    ) -> bool {
+        let mut references = Vec::new();
+        while !range.is_empty() && !memory.is_stopped() {
+            references.clear();
+            let (object, soft_references) = (Address(range.start), self.weakly_held.len());
+            let bytes = self.visit(memory, object, &mut references).bytes;
+            self.weakly_held.truncate(soft_references);
+            if bytes > 0 && !show(self, memory, object, &references) {
+                return false;
             }
+            range.start += bytes.max(WORD);
         }
+        true
+    }
+
+    /// The strings and classes of the archive stay, whether or not the program uses them. In later
+    /// versions one array holds them, which a full collection may move, and which no export leads to.
+    fn archive_roots(&mut self, memory: &mut Resident) -> Vec<Address> {
+        let mut roots = Vec::new();
+        if self.jvm.vm.major_version() < FIRST_COLLECTED_ARCHIVE {
+            for range in Vec::from_iter(self.archived.iter().map(|it| it.0.clone())) {
+                self.walk(memory, range, |_, _, object, _| {
+                    roots.push(object);
+                    true
+                });
+            }
+            return roots;
+        }
+        let mut spaces = self.jvm.old_spaces().unwrap_or_default();
+        spaces.retain(|space| !space.is_huge);
+        let is_mapped = |at| self.archived.iter().any(|it| it.0.contains(&at));
+        spaces.sort_by_key(|space| !is_mapped(space.filled.start));
+        let mut bytes_left = ARCHIVE_SEARCH_BYTES;
+        spaces.into_iter().all(|Space { filled, .. }| {
+            let bytes = bytes_left.min(filled.end - filled.start);
+            bytes_left -= bytes;
+            self.walk(memory, filled.start..filled.start + bytes, |graph, memory, object, all| {
+                let is_class = |it: &&Address| graph.class_of(memory, it.0) == graph.mirrors.0;
+                let is_root = all.len() >= LEAST_ARCHIVED_CLASSES
+                    && all.iter().filter(is_class).count() >= LEAST_ARCHIVED_CLASSES;
+                roots.extend(is_root.then_some(object));
+                !is_root
+            })
+        });
+        roots
     }
 
     fn static_field(&self, RootId(root): RootId) -> Option<String> {
@@ -262,11 +289,17 @@ impl Graph for JvmGraph<'_> {
         for thread in self.threads().unwrap_or_default() {
             self.add_thread(memory, thread, &mut threads);
         }
-        self.add_archived(memory);
+        // A dead slot of a stack may lead to the old copy of an object that has moved.
+        let spaces = self.jvm.spaces().unwrap_or_default();
+        Vec::retain(&mut threads, |&(_, Address(at))| spaces::is_within(&spaces, at..at + WORD));
         vec![fields, threads, own]
     }
 
-    fn weak_roots(&mut self) -> Vec<(RootId, Address)> {
+    fn weak_roots(&mut self, memory: &mut Resident) -> Vec<(RootId, Address)> {
+        if !std::mem::replace(&mut self.has_shown_archive, true) {
+            let roots = self.archive_roots(memory);
+            self.weakly_held.extend(roots.into_iter().map(|root| (CLASSES, root)));
+        }
         std::mem::take(&mut self.weakly_held)
     }
 

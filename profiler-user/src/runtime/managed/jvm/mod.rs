@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use self::graph::JvmGraph;
 use self::objects::Format;
-use self::spaces::{Collector, Counters, OldSpace};
+use self::spaces::{Collector, Counters, Space};
 pub use self::vm::SYMBOL_PREFIX;
 use self::vm::Vm;
 use super::{Graph, Heap, Sighting, Unwinding};
@@ -108,8 +108,12 @@ impl Jvm {
         Some(self.class_of(self.vm.mirror(self.vm.supers(any).last()?)?))
     }
 
-    fn old_spaces(&self) -> Option<Vec<OldSpace>> {
-        self.collector.old_spaces(&self.vm, self.heap)
+    fn spaces(&self) -> Option<Vec<Space>> {
+        self.collector.spaces(&self.vm, self.heap)
+    }
+
+    fn old_spaces(&self) -> Option<Vec<Space>> {
+        Some(self.spaces()?.into_iter().filter(|space| space.is_old).collect())
     }
 
     /// It counts a collection as that begins.

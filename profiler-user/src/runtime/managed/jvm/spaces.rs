@@ -17,10 +17,11 @@ pub enum Collector {
     Other,
 }
 
-/// The filled part of an old space or region.
+/// A space of a generation, or a region that is in use.
 #[derive(Clone)]
-pub struct OldSpace {
+pub struct Space {
     pub filled: Range<u64>,
+    pub is_old: bool,
     /// Whether it is one huge object's, which may be freed but is not moved.
     pub is_huge: bool,
 }
@@ -35,8 +36,8 @@ impl Collector {
         known.into_iter().find(|(flag, _)| vm.is_on(flag)).map_or(Self::Other, |it| it.1)
     }
 
-    /// The old space and the survivors' one, of the collectors that have one of each.
-    fn generations(self, vm: &Vm, heap: u64) -> Option<[Range<u64>; 2]> {
+    /// The old space, the survivors' one and eden, of the collectors that have one of each.
+    fn generations(self, vm: &Vm, heap: u64) -> Option<[Range<u64>; 3]> {
         let filled = |space, bottom, top| Some(vm.pointer(space, bottom)?..vm.pointer(space, top)?);
         if self == Self::Parallel {
             let filled = |space| {
@@ -46,11 +47,10 @@ impl Collector {
                 vm.pointer(0, "ParallelScavengeHeap::_old_gen")?,
                 "PSOldGen::_object_space",
             )?;
-            let young = vm.pointer(
-                vm.pointer(0, "ParallelScavengeHeap::_young_gen")?,
-                "PSYoungGen::_from_space",
-            )?;
-            return Some([filled(old)?, filled(young)?]);
+            let young = vm.pointer(0, "ParallelScavengeHeap::_young_gen")?;
+            let [survivors, eden] = ["PSYoungGen::_from_space", "PSYoungGen::_eden_space"]
+                .map(|space| filled(vm.pointer(young, space)?));
+            return Some([filled(old)?, survivors?, eden?]);
         }
         let filled = |space| {
             filled(space, "ContiguousSpace::_bottom|Space::_bottom", "ContiguousSpace::_top")
@@ -58,7 +58,9 @@ impl Collector {
         let old = vm.pointer(heap, "SerialHeap::_old_gen|GenCollectedHeap::_old_gen")?;
         let young = vm.pointer(heap, "SerialHeap::_young_gen|GenCollectedHeap::_young_gen")?;
         let old = vm.pointer(old, "TenuredGeneration::_the_space")?;
-        Some([filled(old)?, filled(vm.pointer(young, "DefNewGeneration::_from_space")?)?])
+        let [survivors, eden] = ["DefNewGeneration::_from_space", "DefNewGeneration::_eden_space"]
+            .map(|space| filled(vm.pointer(young, space)?));
+        Some([filled(old)?, survivors?, eden?])
     }
 
     /// All but the objects that are new since the last collection.
@@ -79,7 +81,7 @@ impl Collector {
             Self::Other => counters
                 .sum(vm, &["sun.gc.generation.0.space.0.used", "sun.gc.generation.1.space.0.used"]),
             _ => {
-                let [old, young] =
+                let [old, young, _] =
                     self.generations(vm, heap)?.map(|it| it.end.checked_sub(it.start));
                 old?.checked_add(young?)
             }
@@ -87,10 +89,13 @@ impl Collector {
     }
 
     /// In rising order.
-    pub fn old_spaces(self, vm: &Vm, heap: u64) -> Option<Vec<OldSpace>> {
+    pub fn spaces(self, vm: &Vm, heap: u64) -> Option<Vec<Space>> {
         if self != Self::G1 {
-            let [filled, _] = self.generations(vm, heap)?;
-            return Some(vec![OldSpace { filled, is_huge: false }]);
+            let space = |(filled, is_old)| Space { filled, is_old, is_huge: false };
+            let all = self.generations(vm, heap)?.into_iter().zip([true, false, false]);
+            let mut spaces: Vec<_> = all.map(space).filter(|it| !it.filled.is_empty()).collect();
+            spaces.sort_by_key(|space| space.filled.start);
+            return Some(spaces);
         }
         let manager = vm.field(heap, "G1CollectedHeap::_hrm")?;
         let table =
@@ -101,21 +106,20 @@ impl Collector {
         )?;
         let young = vm.figure("G1HeapRegionType::YoungMask|HeapRegionType::YoungMask")?;
         let huge = vm.figure("G1HeapRegionType::HumongousMask|HeapRegionType::HumongousMask")?;
-        let old = |region| {
-            let tag = vm
-                .int(region, "G1HeapRegion::_type|HeapRegion::_type")
-                .filter(|tag| *tag != 0 && tag & young == 0)?;
+        let in_use = |region| {
+            let tag =
+                vm.int(region, "G1HeapRegion::_type|HeapRegion::_type").filter(|&tag| tag != 0)?;
             let bottom =
                 vm.pointer(region, "G1HeapRegion::_bottom|HeapRegion::_bottom|Space::_bottom")?;
             let top =
                 vm.pointer(region, "G1HeapRegion::_top|HeapRegion::_top|G1ContiguousSpace::_top")?;
-            Some(OldSpace { filled: bottom..top, is_huge: tag & huge != 0 })
+            Some(Space { filled: bottom..top, is_old: tag & young == 0, is_huge: tag & huge != 0 })
         };
-        Some(regions.into_iter().filter(|&region| region != 0).filter_map(old).collect())
+        Some(regions.into_iter().filter(|&region| region != 0).filter_map(in_use).collect())
     }
 }
 
-pub fn is_within(spaces: &[OldSpace], range: Range<u64>) -> bool {
+pub fn is_within(spaces: &[Space], range: Range<u64>) -> bool {
     let after = spaces.partition_point(|space| space.filled.start <= range.start);
     spaces[..after].last().is_some_and(|space| range.end <= space.filled.end)
 }
