@@ -8,11 +8,11 @@ mod server;
 mod traffic;
 mod web;
 
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use jiff::Timestamp;
-use memtide_tests::{Event, Events, Memtide, Value};
+use memtide_tests::{Event, Events, Memtide, Value, scratch};
 
 use crate::opened;
 use crate::options::Options;
@@ -56,7 +56,10 @@ pub fn run(options: &Options, targets: &mut Targets) {
     let window = options.window.unwrap_or(Window::Default);
     let flags = format!("--pid {}{}", pids.join(","), window.flags());
     println!("`memtide watch {flags}` for {duration:?}");
-    let mut memtide = Memtide::watch(&flags).unchecked();
+    let folder = scratch();
+    let evidence = folder.path().join("evidence");
+    let recording = format!("{flags} --record-evidence {}", evidence.display());
+    let mut memtide = Memtide::watch(&recording).unchecked();
     let began = Timestamp::now();
 
     let bytes_before: Vec<f64> = servers.iter().map(Server::anonymous_bytes).collect();
@@ -84,7 +87,8 @@ pub fn run(options: &Options, targets: &mut Targets) {
     if !leaks.is_empty() {
         print_leaks(&leaks, began);
         let kept = crate::keep_events(&format!("healthy-{}", options.seed), &events);
-        println!("events: {}", kept.display());
+        fs::copy(evidence, kept.with_extension("evidence")).unwrap();
+        println!("events, beside their evidence: {}", kept.display());
     }
     let still_open = leaks.iter().filter(|leak| leak.cleared.is_none()).count();
     targets.at_most("healthy, leaks open at the end", still_open as f64, 0.0);
