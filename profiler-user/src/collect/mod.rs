@@ -5,6 +5,7 @@
 
 mod adjust;
 mod blocks;
+mod calibration;
 mod census;
 mod command;
 mod heap;
@@ -410,7 +411,11 @@ impl Collector {
     }
 
     pub fn take_activity(&mut self, process: ProcessId) -> Activity {
-        self.activities.remove(&process).unwrap_or_default()
+        let mut activity = self.activities.remove(&process).unwrap_or_default();
+        if let Some(Followed { calibration, member, .. }) = self.roster.live.get_mut(&process) {
+            calibration.correct(member.pid, &mut activity);
+        }
+        activity
     }
 
     pub fn shrink(&mut self) {

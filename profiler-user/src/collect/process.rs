@@ -1,6 +1,7 @@
 //! All that is collected on one process, from its records and from readings of it.
 
 use super::adjust;
+use super::calibration::Calibration;
 use super::heap::HeapProbes;
 use super::interpreter::InterpreterReader;
 use super::jobs::{Job, Jobs};
@@ -45,6 +46,7 @@ pub struct Followed {
     pub requests: Option<Box<Requests>>,
     pub memory_log: MemoryLog,
     pub call_log: CallLog,
+    pub calibration: Calibration,
     /// The evidence that the detector wishes for.
     pub tier: Tier,
     wishes_for_mappings: bool,
@@ -83,6 +85,7 @@ impl Followed {
             requests: None,
             memory_log: MemoryLog::new(member.image_began, usage),
             call_log: CallLog::new(member.image_began),
+            calibration: Calibration::default(),
             tier: Tier::Sizes,
             wishes_for_mappings: false,
             reading_since: [None; 3],

@@ -96,6 +96,27 @@ pub fn open_fds(thread: Pid) -> Option<u64> {
     }
 }
 
+/// The kernel's count of a process's reads and writes.
+#[derive(Clone, Copy)]
+pub struct IoCalls {
+    count: u64,
+    childrens_faults: u64,
+}
+
+pub fn io_calls(pid: Pid) -> Option<IoCalls> {
+    let io = procfs::process::Io::from_read(read(pid, "io").ok()?.as_bytes()).ok()?;
+    let stat = procfs::process::Stat::from_read(read(pid, "stat").ok()?.as_bytes()).ok()?;
+    Some(IoCalls { count: io.syscr + io.syscw, childrens_faults: stat.cminflt })
+}
+
+impl IoCalls {
+    /// `None` if it has reaped a child meanwhile, since that adds the child's count to its own.
+    pub fn since(self, before: Self) -> Option<u64> {
+        let has_reaped = self.childrens_faults != before.childrens_faults;
+        self.count.checked_sub(before.count).filter(|_| !has_reaped)
+    }
+}
+
 /// Walks the process's page tables, at about 10 ms for each gigabyte.
 pub fn sharing(thread: Pid) -> Option<Sharing> {
     let rollup = read(thread, "smaps_rollup").ok()?;

@@ -1,5 +1,7 @@
 //! `--syscalls auto` on a host that makes too many syscalls to count them all.
 
+use std::process::Command;
+
 use memtide_tests::*;
 
 use crate::support::*;
@@ -48,11 +50,22 @@ fn counts_are_estimated_and_marked_and_the_hook_is_mostly_off() {
     assert_eq!(counts[counts.len() / 2], links(&exact) - 1, "{counts:?}");
 }
 
+#[test]
+fn a_program_that_the_hook_slows_is_not_counted_low() {
+    let dd = Process::spawn(Command::new("dd").args(["if=/dev/zero", "of=/dev/null", "bs=1"]));
+    let mut memtide = watch(&dd, "--interval 3s --syscalls auto");
+    memtide.wait_for("estimates", |event| event.is("syscalls") && event["estimated"] == true);
+    let reads = || {
+        let io = proc::read(dd.pid(), "io");
+        io.lines().find_map(|line| line.strip_prefix("syscr: ")?.parse::<f64>().ok()).unwrap()
+    };
+    memtide.wait_for("the report's end", |event| event.is("health"));
+    let (before, events) = (reads(), memtide.observe(8.0));
+    assert_within(15.0, "the count of reads", events.count("read") as f64, reads() - before);
+}
+
 fn online_cpus() -> f64 {
-    output_of(std::process::Command::new("getconf").arg("_NPROCESSORS_ONLN"))
-        .trim()
-        .parse()
-        .unwrap()
+    output_of(Command::new("getconf").arg("_NPROCESSORS_ONLN")).trim().parse().unwrap()
 }
 
 #[test]
