@@ -271,6 +271,9 @@ pub const MAIN_SHARE: f64 = 0.5;
 
 /// In a window. It has no evidence but the size, so it takes more than a named leak does.
 pub const LEAST_UNNAMED_BYTES: f64 = 1024.0 * KIB;
+/// The same over a longer span, by the same ratio. A few megabytes from nowhere are nothing to act on.
+pub const LEAST_LONG_UNNAMED_BYTES: f64 =
+    LEAST_LONG_GROWTH_BYTES * (LEAST_UNNAMED_BYTES / LEAST_GROWTH_BYTES);
 /// Stacks are sampled from half a window into the growth, and a site needs a whole one.
 pub const UNNAMED_WAIT_WINDOWS: f64 = 0.5;
 /// Growth that pauses and goes on is no news for this long.

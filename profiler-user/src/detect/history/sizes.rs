@@ -105,6 +105,12 @@ impl Sizes {
         [None, early]
     }
 
+    /// Whether its floor has risen steadily by this much, over any span longer than a window.
+    pub fn has_risen_by(&self, bytes: f64, window: Duration) -> bool {
+        let mut spans = long_spans(window).take_while(|&span| self.floors.covers(span));
+        spans.any(|span| self.floors.latest(span).floor_rises::<4>(bytes))
+    }
+
     pub fn memory(&self) -> &Curve {
         &self.memory
     }

@@ -9,9 +9,9 @@ use crate::detect::leaks::Leaks;
 use crate::detect::object_search::ObjectSearch;
 use crate::detect::parameters::{
     COLLECTION_PATIENCE_WINDOWS, FLAT_SHARE, LEAST_HELD_RATE, LEAST_LEAKED_OBJECT_BYTES,
-    LEAST_RESIDENT_OBJECT_SHARE, LEAST_SITE_GROWTH_BYTES, LEAST_UNEXPLAINED_SHARE,
-    LEAST_UNNAMED_BYTES, LONGEST_LOOK_PATIENCES, MAIN_SHARE, MAX_GARBAGE_SHARE, MAX_SUSPECTS,
-    UNNAMED_WAIT_WINDOWS, patience,
+    LEAST_LONG_UNNAMED_BYTES, LEAST_RESIDENT_OBJECT_SHARE, LEAST_SITE_GROWTH_BYTES,
+    LEAST_UNEXPLAINED_SHARE, LEAST_UNNAMED_BYTES, LONGEST_LOOK_PATIENCES, MAIN_SHARE,
+    MAX_GARBAGE_SHARE, MAX_SUSPECTS, UNNAMED_WAIT_WINDOWS, patience,
 };
 use crate::detect::services::Services;
 use crate::event::SiteSummary;
@@ -279,8 +279,12 @@ impl<'a> Facts<'a> {
             _ => self.window().mul_f64(UNNAMED_WAIT_WINDOWS),
         };
         // Probes came when a long span first showed the growth, and need as long again.
-        let wait = if growth.span > self.window() { wait.max(growth.span) } else { wait };
-        (waited >= wait && !self.may_be_garbage(growth)).then_some((growth, obstacle))
+        let is_slow = growth.span > self.window();
+        let wait = if is_slow { wait.max(growth.span) } else { wait };
+        let is_enough =
+            || !is_slow || self.history.sizes.has_risen_by(LEAST_LONG_UNNAMED_BYTES, self.window());
+        (waited >= wait && is_enough() && !self.may_be_garbage(growth))
+            .then_some((growth, obstacle))
     }
 
     /// The sites that grow fastest.

@@ -50,3 +50,11 @@ fn a_line_that_frees_its_old_blocks_is_a_cache_even_while_it_grows() {
             });
     assert_eq!(run.named(), []);
 }
+
+#[test]
+fn slow_growth_with_no_line_opens_once_it_adds_up() {
+    let run = Run::new(30, HeapMode::Off, Coverage::default(), &[])
+        .play(2400, |time| vec![size(BASE + 1e4 * time)]);
+    let findings: Vec<_> = run.findings.iter().map(|(second, leak)| (*second, leak.kind)).collect();
+    assert!(matches!(findings[..], [(1600..2200, LeakKind::Unattributed)]), "{findings:?}");
+}
