@@ -21,6 +21,9 @@ pub struct Paragraph {
     pub label: &'static str,
     pub severe: bool,
     pub title: String,
+    /// A leak's type, route and holder, for a screen with no room for sentences.
+    #[serde(skip)]
+    pub subtitle: Option<String>,
     pub sentences: Vec<String>,
     /// A stack, or a list of sites.
     pub evidence: Vec<String>,
@@ -137,6 +140,11 @@ fn leak(digest: &Digest, group: &[&Finding]) -> Paragraph {
     }
     sentences.extend(fleet::spread(digest, group));
     let (who, kind) = (who(digest, &finding.id, &leak.process), words::kind(leak.kind));
+    let parts = [("type", &leak.type_name), ("route", &leak.route), ("holder", &leak.holder)];
+    let part = |&(name, value): &(_, &Option<String>)| {
+        Some(format!("{name} {}", escaped(value.as_ref()?)))
+    };
+    let parts: Vec<_> = parts.iter().filter_map(part).collect();
     Paragraph {
         label: match finding.reason() {
             Some(ClearReason::Released) => "RELEASED",
@@ -145,6 +153,7 @@ fn leak(digest: &Digest, group: &[&Finding]) -> Paragraph {
         },
         severe: finding.is_unresolved(),
         title: format!("{who}: {kind} leak{}{rate}", place.unwrap_or_default()),
+        subtitle: Some(parts.join(", ")).filter(|it| !it.is_empty()),
         sentences,
         evidence: text::evidence(leak, FRAMES_SHOWN),
     }
@@ -157,6 +166,7 @@ fn kill(digest: &Digest, time: Timestamp, id: &ProcessId, oom: &Oom) -> Paragrap
         label: "OOM",
         severe: true,
         title: format!("{who}: killed at {when}{}", size.unwrap_or_default()),
+        subtitle: None,
         sentences: Vec::new(),
         evidence: oom.sites.iter().take(FRAMES_SHOWN).map(text::suspect).collect(),
     }
@@ -172,6 +182,7 @@ fn limits(digest: &Digest) -> impl Iterator<Item = Paragraph> {
             label: "LIMIT",
             severe: false,
             title: format!("{name}: at {when} it was {left} from its limit of {limit}"),
+            subtitle: None,
             sentences: Vec::new(),
             evidence: Vec::new(),
         })

@@ -65,9 +65,7 @@ impl Obstacle {
                 "no full collection has shown whether it is garbage",
                 "A verdict follows the next one, if the growth outlasts it.".into(),
             ),
-            Self::SmallObjects => {
-                ("it is in small objects that no line has been seen to make", inspect)
-            }
+            Self::SmallObjects => ("it is in objects that no line has been seen to make", inspect),
             Self::Budget => (
                 "probes within the budget single out no stack; --heap on may",
                 format!(

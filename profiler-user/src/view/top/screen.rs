@@ -80,13 +80,16 @@ fn title(frame: &mut Frame, area: Rect, board: &Board, progress: Progress, theme
 /// Those of one process, or of all.
 fn findings(board: &Board, only: Option<&ProcessId>, theme: Theme) -> Vec<Line<'static>> {
     let findings = overview::findings(&board.digest, only);
-    let line = |finding: &overview::Paragraph| {
+    let lines_of = |finding: &overview::Paragraph| {
         let style = if finding.severe { theme.severe() } else { theme.warning() };
         let label = Span::styled(format!(" {} ", finding.label), style.patch(Theme::SELECTED));
-        Line::from(vec![label, Span::styled(format!(" {}", finding.title), style)])
+        let indent = " ".repeat(label.width());
+        let title = Line::from(vec![label, Span::styled(format!(" {}", finding.title), style)]);
+        let subtitle = finding.subtitle.as_ref().map(|it| Line::raw(format!("{indent} {it}")));
+        [title].into_iter().chain(subtitle)
     };
-    let mut lines: Vec<Line> = findings.iter().take(FINDINGS_SHOWN).map(line).collect();
-    if let more @ 1.. = findings.len() - lines.len() {
+    let mut lines: Vec<Line> = findings.iter().take(FINDINGS_SHOWN).flat_map(lines_of).collect();
+    if let more @ 1.. = findings.len().saturating_sub(FINDINGS_SHOWN) {
         lines.push(Line::styled(format!("… and {more} more"), Theme::SOFT));
     }
     lines

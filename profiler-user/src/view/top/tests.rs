@@ -9,7 +9,7 @@ use super::feed::Progress;
 use super::screen;
 use super::state::State;
 use super::theme::Theme;
-use crate::event::{Body, Event, Exit, Health, Memory, Process, Verdict};
+use crate::event::{Body, Event, Exit, Health, Leak, Memory, Process, Verdict};
 use crate::view::samples::{self, Script};
 
 struct Session {
@@ -155,4 +155,13 @@ fn a_small_rise_in_a_large_process_fills_the_chart() {
             && lines.iter().filter(is_drawn).count() > 4,
         "{lines:#?}"
     );
+}
+
+#[test]
+fn a_leak_has_its_type_route_and_holder_under_it() {
+    let [type_name, route, holder] =
+        ["Cart", "/cart/:id", "CARTS\x1b (dict)"].map(|it| Some(it.to_owned()));
+    let leak = Leak { type_name, route, holder, ..samples::leak(7, "add") };
+    let lines = Session::new(&Script::default().at(0, Body::Leak(leak)).events).lines();
+    assert!(lines[2].starts_with("type Cart, route /cart/:id, holder CARTS\\"), "{lines:#?}");
 }
