@@ -90,13 +90,17 @@ pub fn send(
         growth: history.and_then(|history| history.sizes.memory().slope()),
     };
     let has_calls = heap.mallocs + heap.frees > 0;
+    let gc = followed.interpreter.log.report();
+    let managed_live_bytes = followed.managed.live_bytes().filter(|_| ending.is_none());
+    // A collection changes a live size, and may change nothing that `/proc` shows.
     let has_news = has_calls
+        || (gc.is_some() && managed_live_bytes.is_some())
         || followed.sampler.is_some()
         || followed.memory_log.has_news(now, &snapshot, window);
     let mut memory = has_news.then(|| Memory {
         process: process.clone(),
         syscall_coverage,
-        managed_live_bytes: followed.managed.live_bytes().filter(|_| ending.is_none()),
+        managed_live_bytes,
         ..followed.memory_log.report(now, snapshot)
     });
     if let Some(memory) = memory.as_mut().filter(|_| has_calls || followed.has_heap_figures(heap)) {
@@ -113,7 +117,6 @@ pub fn send(
         Body::Syscalls(Syscalls { process, estimated, syscall_coverage, ..calls })
     }));
     let runtime = followed.language().into();
-    let gc = followed.interpreter.log.report();
     bodies.extend(gc.map(|gc| Body::Gc(Gc { process: process.clone(), runtime, ..gc })));
     let may_wait = !is_final && followed.awaits_names(now);
     for site in
