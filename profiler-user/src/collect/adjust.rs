@@ -6,6 +6,7 @@ use super::member::Member;
 use super::outbox::Outbox;
 use super::probing;
 use super::process::{Followed, Stage};
+use super::readings;
 use crate::kernel::Kernel;
 use crate::model::ids::Moment;
 use crate::model::reading::Block;
@@ -146,7 +147,7 @@ pub fn check_survivors(followed: &mut Followed, unfreed: &[Block], kernel: &Kern
     let kept = check.as_ref().map(|check| check.blocks()).unwrap_or_default();
     unfreed.iter().filter(|block| !kept.contains(block)).for_each(|it| kernel.forget_block(it));
     match check {
-        Some(check) => followed.submit(Job::Survivors(check), jobs),
+        Some(check) => readings::submit(followed, Job::Survivors(check), jobs),
         None => {
             followed.heap.end_check();
             forget_heap(followed);

@@ -20,6 +20,8 @@ mod outbox;
 mod pool;
 mod probing;
 mod process;
+mod readings;
+mod records;
 mod requests;
 mod roster;
 mod sampler;
@@ -226,7 +228,7 @@ impl Collector {
                 && let Some(followed) = self.roster.get_mut(record.process)
                 && followed.ending().is_none()
             {
-                followed.take_record(record, settings, &mut self.modules, out);
+                records::take_record(followed, record, settings, &mut self.modules, out);
             }
         }
     }
@@ -235,7 +237,7 @@ impl Collector {
     fn take_results(&mut self) {
         for (id, image, job) in self.jobs.take_results() {
             if let Some(followed) = self.roster.get_mut(id) {
-                followed.take_job(image, job, &self.kernel, &mut self.out);
+                readings::take_job(followed, image, job, &self.kernel, &mut self.out);
             }
         }
         if let Some((job, answer)) = self.censuses.take_outcome()
@@ -296,7 +298,12 @@ impl Collector {
             let tick =
                 objects::move_watchpoints(followed, watched < MAX_WATCHED_PROCESSES, kernel, out);
             watched += usize::from(tick.is_some() && !was_watching);
-            [wake, tick, followed.follow_objects(), followed.heap.has_ended_burst().then_some(now)]
+            [
+                wake,
+                tick,
+                readings::follow_objects(followed),
+                followed.heap.has_ended_burst().then_some(now),
+            ]
         });
         self.next_adjustment = wakes.flatten().chain(census_wake).min();
         kernel.hook_status.set_needed(self.roster.live.values().any(Followed::needs_syscall_hook));
@@ -355,7 +362,7 @@ impl Collector {
         {
             let unreported =
                 self.activities.get(id).map(|activity| activity.heap).unwrap_or_default();
-            followed.note_heap_calls(self.drained_at, unreported, &mut self.out);
+            readings::note_heap_calls(followed, self.drained_at, unreported, &mut self.out);
         }
 
         let now = Moment::now();
@@ -364,7 +371,14 @@ impl Collector {
         for id in ended {
             if let Some(mut followed) = self.roster.ended.remove(&id) {
                 let blocks = blocks.get(&id).map_or(&[][..], Vec::as_slice);
-                followed.read_sites(now, blocks, None, &mut self.namer, &mut self.out);
+                readings::read_sites(
+                    &mut followed,
+                    now,
+                    blocks,
+                    None,
+                    &mut self.namer,
+                    &mut self.out,
+                );
                 self.roster.closing.insert(id, followed);
             }
         }
@@ -458,14 +472,17 @@ impl Collector {
             // The record of a new process may be among them.
             self.adopt_members()?;
         }
-        self.roster.live.values_mut().for_each(|it| it.read_losses(&self.kernel, &mut self.out));
+        self.roster
+            .live
+            .values_mut()
+            .for_each(|it| readings::read_losses(it, &self.kernel, &mut self.out));
 
         let now = Moment::now();
         let blocks = self.scan_blocks()?;
         let Self { settings, kernel, targets, modules, namer, jobs, out, .. } = self;
         let (mut waiting, mut vanished, mut sharing_reads) = (BTreeSet::new(), Vec::new(), 0);
         for (&id, followed) in self.roster.live.iter_mut().filter(|(_, it)| !it.is_held()) {
-            followed.read_vitals(now, settings, kernel, modules, out);
+            readings::read_vitals(followed, now, settings, kernel, modules, out);
             if followed.vitals.has_vanished() {
                 vanished.push(id);
                 continue;
@@ -474,9 +491,10 @@ impl Collector {
                 self.activities.remove(&id);
                 continue;
             }
-            followed.read_context(targets, out);
-            followed.read_managed(now, jobs);
-            followed.read_sites(
+            readings::read_context(followed, targets, out);
+            readings::read_managed(followed, now, jobs);
+            readings::read_sites(
+                followed,
                 now,
                 blocks.get(&id).map_or(&[], Vec::as_slice),
                 Some(jobs),
@@ -487,7 +505,8 @@ impl Collector {
                 followed.tidy_requests(now, kernel, out);
             }
             let has_room = sharing_reads < MAX_SHARING_READS;
-            sharing_reads += usize::from(has_room && followed.read_sharing(now, is_report, jobs));
+            sharing_reads +=
+                usize::from(has_room && readings::read_sharing(followed, now, is_report, jobs));
             waiting.insert(id);
         }
         vanished
@@ -505,7 +524,7 @@ impl Collector {
             self.take_results();
             let now = Moment::now();
             let is_busy = |it: &Followed| {
-                it.is_reading(round.now) || (round.is_report && it.awaits_names(now))
+                it.pending.has_any_from(round.now) || (round.is_report && it.awaits_names(now))
             };
             let is_ready =
                 |id: &_| now >= round.deadline || !self.roster.live.get(id).is_some_and(is_busy);
@@ -515,7 +534,7 @@ impl Collector {
                     .live
                     .get_mut(id)
                     .into_iter()
-                    .for_each(|it| it.observe_size(&mut self.out));
+                    .for_each(|it| readings::observe_size(it, &mut self.out));
             }
             if !ready.is_empty() {
                 return Some(ready);
