@@ -82,6 +82,10 @@ impl Drop for Cluster {
             let tails =
                 Outcome::of(shell("tail -n 8 *.log | cut -c-400").current_dir(self.folder.path()));
             eprintln!("{}\nmemtide: {}", tails.stdout, self.log("memtide", "stderr"));
+            let events = self.log("memtide", "stdout");
+            let is_telling =
+                |line: &&str| line.contains(r#""leak""#) || line.contains(r#""notice""#);
+            events.lines().filter(is_telling).for_each(|line| eprintln!("{line:.700}"));
         }
     }
 }
@@ -142,6 +146,12 @@ impl NodeCgroups {
             // A cpuset of v1 takes no process until it has these.
             for file in ["cpuset.cpus", "cpuset.mems"].into_iter().filter(|_| first == "cpuset") {
                 fs::write(cgroup.join(file), fs::read(parent.join(file)).unwrap()).unwrap();
+            }
+            // By default all the node's programs together would get the share of one busy thread.
+            for (file, weight) in [("cpu.shares", "4096"), ("cpu.weight", "400")] {
+                if cgroup.join(file).exists() {
+                    fs::write(cgroup.join(file), weight).unwrap();
+                }
             }
             Some(cgroup)
         };
