@@ -89,6 +89,8 @@ impl Trace<'_> {
             vectors: Vectors::default(),
             round,
         };
+        // A variable may have been read after the memory that its value lies in.
+        tracer.begin(round);
         for (index, variable) in (0..).zip(variables) {
             tracer.start(Step::Variable(index), variable.value, 0);
         }

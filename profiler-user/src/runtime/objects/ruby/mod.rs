@@ -166,6 +166,11 @@ impl Objects for Ruby {
         }
     }
 
+    /// A page may have been made since, or given slots of another size.
+    fn catch_up(&mut self, _: &mut Resident) {
+        self.pages.clear();
+    }
+
     fn at(&mut self, memory: &mut Resident, address: u64, parts: &mut Parts) -> Found {
         let Some(page) = self.page(memory, address) else { return Found::Foreign };
         let class = page.has_slot(address).then(|| self.class_of(memory, address)).flatten();
