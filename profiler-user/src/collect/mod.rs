@@ -182,6 +182,7 @@ impl Collector {
             }
             member.retarget(targets, &self.settings);
         }
+        self.roster.wake_all();
         self.kernel.adopt(&changes)?;
         self.take_records();
         self.adopt_members()
@@ -271,49 +272,45 @@ impl Collector {
     }
 
     pub fn grant(&mut self, process: ProcessId, wish: Wish) {
+        self.roster.wake(process);
         self.roster.live.get_mut(&process).into_iter().for_each(|it| it.grant(wish.clone()));
     }
 
     /// Checks what each ended burst has left, and brings all probes in line with what is wanted.
     pub fn adjust_probes(&mut self) -> Result<()> {
-        if self.roster.live.values().any(|followed| followed.heap.has_ended_burst()) {
-            // A burst whose end is read with this scan may have gone on during it.
-            let ended = self.roster.live.iter().filter(|(_, it)| it.heap.has_ended_burst());
-            let ended: Vec<ProcessId> = ended.map(|(&id, _)| id).collect();
-            let mut blocks = self.scan_blocks()?;
-            for id in ended {
-                if let Some(followed) = self.roster.live.get_mut(&id) {
-                    let unfreed = blocks.remove(&id).unwrap_or_default();
-                    adjust::check_survivors(followed, &unfreed, &self.kernel, &self.jobs);
-                }
+        // A burst whose end is read with this scan may have gone on during it.
+        let ended = self.roster.awake().filter(|it| it.heap.has_ended_burst());
+        let ended: Vec<ProcessId> = ended.map(|it| it.member.id).collect();
+        let mut blocks = if ended.is_empty() { HashMap::new() } else { self.scan_blocks()? };
+        for id in ended {
+            if let Some(followed) = self.roster.live.get_mut(&id) {
+                let unfreed = blocks.remove(&id).unwrap_or_default();
+                adjust::check_survivors(followed, &unfreed, &self.kernel, &self.jobs);
             }
         }
-        let census_wake = self.begin_census()?;
-        let Self { settings, has_links, kernel, modules, out, .. } = self;
+        self.next_adjustment = self.begin_census()?;
+        let Self { roster, settings, has_links, kernel, modules, out, next_adjustment, .. } = self;
         let now = Moment::now();
-        let mut watched = self.roster.live.values().filter(|it| it.objects.is_watching()).count();
-        let wakes = self.roster.live.values_mut().flat_map(|followed| {
+        let mut watched = roster.awake().filter(|it| it.objects.is_watching()).count();
+        roster.keep_awake(|followed| {
             let wake = adjust::probes(followed, now, settings, *has_links, kernel, modules, out);
             let was_watching = followed.objects.is_watching();
             let tick =
                 objects::move_watchpoints(followed, watched < MAX_WATCHED_PROCESSES, kernel, out);
             watched += usize::from(tick.is_some() && !was_watching);
-            [
-                wake,
-                tick,
-                readings::follow_objects(followed),
-                followed.heap.has_ended_burst().then_some(now),
-            ]
+            let check = followed.heap.has_ended_burst().then_some(now);
+            let wakes = [wake, tick, readings::follow_objects(followed), check];
+            *next_adjustment = wakes.into_iter().chain([*next_adjustment]).flatten().min();
+            wakes.iter().any(Option::is_some) || followed.is_under_study()
         });
-        self.next_adjustment = wakes.flatten().chain(census_wake).min();
-        kernel.hook_status.set_needed(self.roster.live.values().any(Followed::needs_syscall_hook));
+        kernel.hook_status.set_needed(roster.awake().any(Followed::needs_syscall_hook));
         Ok(())
     }
 
     /// Begins the census whose turn it is. Returns when to look again, if one has to wait.
     fn begin_census(&mut self) -> Result<Option<Moment>> {
         let wished =
-            self.roster.live.iter().filter_map(|(&id, it)| Some((it.objects.census.turn()?, id)));
+            self.roster.awake().filter_map(|it| Some((it.objects.census.turn()?, it.member.id)));
         let Some((_, id)) = wished.min() else { return Ok(None) };
         if self.censuses.is_free() {
             let blocks = self.scan_blocks()?.remove(&id).unwrap_or_default();
@@ -512,6 +509,8 @@ impl Collector {
         vanished
             .into_iter()
             .for_each(|id| self.roster.retire(id, Stage::Exited(Box::default()), out));
+        // A new name may end a process's exclusion.
+        self.roster.wake_all();
         if self.roster.all_mut().all(|followed| followed.sampler.is_none()) {
             self.modules.close_unused();
         }

@@ -195,6 +195,11 @@ impl Followed {
         self.sampler.as_ref().is_some_and(|sampler| sampler.awaits_names(now))
     }
 
+    /// Whether it has stacks, blocks or a census to be looked after between rounds.
+    pub fn is_under_study(&self) -> bool {
+        self.sampler.is_some() || self.heap.has_blocks() || self.objects.census.turn().is_some()
+    }
+
     pub fn is_sampled(&self) -> bool {
         self.sampler.as_ref().is_some_and(|sampler| sampler.memory.since.is_some())
     }

@@ -1,6 +1,6 @@
 //! The followed processes, as the records of their lives bring them and take them away.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::member::Member;
@@ -23,6 +23,9 @@ pub struct Roster {
     pub ended: BTreeMap<ProcessId, Followed>,
     /// They have been read for the last time, and wait only for the names in their stacks.
     pub closing: BTreeMap<ProcessId, Followed>,
+    /// The live ones whose probes may need adjusting. That is asked after each record, and on a
+    /// large host nearly all processes have none.
+    awake: BTreeSet<ProcessId>,
 }
 
 impl Roster {
@@ -34,6 +37,23 @@ impl Roster {
         self.live.values_mut().chain(self.ended.values_mut()).chain(self.closing.values_mut())
     }
 
+    pub fn wake(&mut self, id: ProcessId) {
+        self.awake.insert(id);
+    }
+
+    pub fn wake_all(&mut self) {
+        self.awake.extend(self.live.keys());
+    }
+
+    pub fn awake(&self) -> impl Iterator<Item = &Followed> {
+        self.awake.iter().filter_map(|id| self.live.get(id))
+    }
+
+    /// Shows each that is awake, and lets it sleep unless `stays` says otherwise.
+    pub fn keep_awake(&mut self, mut stays: impl FnMut(&mut Followed) -> bool) {
+        self.awake.retain(|id| self.live.get_mut(id).is_some_and(&mut stays));
+    }
+
     /// Applies a record of a process's life, and gives back any other.
     pub fn take_record(
         &mut self,
@@ -43,6 +63,7 @@ impl Roster {
         out: &mut Outbox,
     ) -> Option<Record> {
         let Record { process: id, image, time, .. } = record;
+        self.wake(id);
         let new_member = |identity| Member::new(id, image, identity, time, settings);
         match record.what {
             Happening::Forked { identity, parent } => {
