@@ -21,6 +21,7 @@ def keep(way, number)
   case way
   when "list" then KEPT << Visit.new
   when "hash" then $by_id[$by_id.size] = Visit.new
+  when "delete" then $by_id.delete(2 * number)
   when "chain" then $chain = Visit.new($chain)
   when "thread" then (Thread.current[:visits] ||= []) << Visit.new
   when "strings" then Registry.pages << "s" * (20_000 + number) # keeps strings

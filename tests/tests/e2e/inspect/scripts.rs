@@ -147,6 +147,17 @@ fn rubys_thread_locals_are_variables_too() {
 }
 
 #[test]
+fn the_deleted_entries_of_a_ruby_hash_hold_nothing() {
+    let mut script = Process::ready(&mut retaining_script(&Language::Ruby.debian()));
+    script.ask("hash 40000");
+    let memtide = inspect(script.pid(), "");
+    script.ask("delete 20000");
+    let census = conclude(memtide).of("census");
+    let visits = census.iter().find(|it| it["type_name"] == "Visit").unwrap();
+    assert_within(5.0, "the number of visits", visits.float("count"), 20_000.0);
+}
+
+#[test]
 fn a_dict_that_gets_a_new_table_while_it_is_read_keeps_its_objects() {
     let (events, _) = inspected(retaining_script(&Language::Python.debian()), "rebuilt", 40_000);
     let event = holder_of(&events, |it| it["type_name"] == "Visit");

@@ -26,6 +26,8 @@ const PAGE_SIZES: [u64; 2] = [64 << 10, 16 << 10];
 /// The table of symbols is an array of arrays, each with this many pairs of a name and a symbol.
 const SYMBOLS_EACH: u64 = 512;
 const SMALL_HASH_WORDS: u64 = 16;
+/// The deleted entries of a longer table are not told apart, which bounds the work on a torn one.
+const MAX_SIFTED_WORDS: u64 = 1 << 23;
 const HASH_ENTRY_WORDS: u64 = 3;
 const COLLECTIONS_UNTIL_OLD: u64 = 3;
 const MAX_ANCESTORS: usize = 256;
@@ -212,6 +214,19 @@ impl Objects for Ruby {
     }
 }
 
+/// A deleted entry keeps its pointers, which may lead to a later tenant of their slots.
+fn add_live_entries(memory: &mut Resident, table: Range<u64>, parts: &mut Parts) {
+    const DELETED_HASH: u64 = u64::MAX;
+    const ENTRY_BYTES: u64 = HASH_ENTRY_WORDS * WORD;
+    let entries = table.step_by(ENTRY_BYTES as usize);
+    for entry in entries.filter(|&entry| memory.word(entry, 0) != DELETED_HASH) {
+        match parts.references.last_mut().filter(|run| run.end == entry) {
+            Some(run) => run.end += ENTRY_BYTES,
+            None => parts.references.push(entry..entry + ENTRY_BYTES),
+        }
+    }
+}
+
 fn masked(flags: u64, mask: u64) -> u64 {
     (flags & mask) >> mask.trailing_zeros()
 }
@@ -336,11 +351,15 @@ impl Ruby {
                 let bins_block = memory.pointer(table, layout.table_bins);
                 apart.into_iter().chain([bins_block]).for_each(|block| parts.own(block, 0..0));
                 // `num_entries` is declared just before `bins`.
-                parts.length = Some(Length::at(memory, table, layout.table_bins - WORD as u32));
+                let length = Length::at(memory, table, layout.table_bins - WORD as u32);
+                parts.length = Some(length);
                 buffer = memory.pointer(table, layout.table_entries);
                 used = memory.size(table, layout.table_entries_bound) * HASH_ENTRY_WORDS;
                 bytes = entries * HASH_ENTRY_WORDS * WORD
                     + if bins_block == 0 { 0 } else { bins * bin_bytes.min(WORD) };
+                if length.entries * HASH_ENTRY_WORDS < used && used < MAX_SIFTED_WORDS {
+                    add_live_entries(memory, words(buffer, std::mem::take(&mut used)), parts);
+                }
                 own.end = address + layout.hash_bytes;
             } else if let Some(pairs) = apart {
                 (buffer, used, bytes) = (
@@ -501,6 +520,9 @@ impl Ruby {
                     Variable { name, value: memory.pointer(variable, VALUE) }
                 };
                 let mut globals: Vec<_> = entries.into_iter().map(global).collect();
+                // A value may lie in a page that is newer than all that has been read.
+                let _ = memory.refresh();
+                self.catch_up(memory);
                 // A built-in one, such as `$:`, has something of the VM's there instead.
                 globals.retain(|global| self.owns(memory, global.value));
                 return globals;
