@@ -237,7 +237,7 @@ impl<'a> Facts<'a> {
             history.sizes.growing_since.zip(history.sizes.present_growth())?;
         let Growth { bytes_per_sec, span } = growth;
         if self.leaks.has_open_memory_leak()
-            || bytes_per_sec * span.as_secs_f64() < LEAST_UNNAMED_BYTES
+            || (bytes_per_sec * span.as_secs_f64() < LEAST_UNNAMED_BYTES && !self.has_added_up())
             || history.awaits_names()
             || !self.search.waiting.is_empty()
         {
@@ -279,10 +279,13 @@ impl<'a> Facts<'a> {
         // Probes came when a long span first showed the growth, and need as long again.
         let is_slow = growth.span > self.window();
         let wait = if is_slow { wait.max(growth.span) } else { wait };
-        let is_enough =
-            || !is_slow || self.history.sizes.has_risen_by(LEAST_LONG_UNNAMED_BYTES, self.window());
-        (waited >= wait && is_enough() && !self.may_be_garbage(growth))
+        (waited >= wait && (!is_slow || self.has_added_up()) && !self.may_be_garbage(growth))
             .then_some((growth, obstacle))
+    }
+
+    /// Whether growth that is too slow for a verdict with no line has gone on for long enough to get one.
+    fn has_added_up(&self) -> bool {
+        self.history.sizes.has_risen_by(LEAST_LONG_UNNAMED_BYTES, self.window())
     }
 
     /// The sites that grow fastest.

@@ -53,8 +53,12 @@ fn a_line_that_frees_its_old_blocks_is_a_cache_even_while_it_grows() {
 
 #[test]
 fn slow_growth_with_no_line_opens_once_it_adds_up() {
-    let run = Run::new(30, HeapMode::Off, Coverage::default(), &[])
-        .play(2400, |time| vec![size(BASE + 1e4 * time)]);
-    let findings: Vec<_> = run.findings.iter().map(|(second, leak)| (*second, leak.kind)).collect();
-    assert!(matches!(findings[..], [(1600..2200, LeakKind::Unattributed)]), "{findings:?}");
+    // The first shows within a window, and the second only over several.
+    for per_sec in [1e4, 3e3] {
+        let enough = (16.0 * MB / per_sec) as u32;
+        let run = Run::new(30, HeapMode::Off, Coverage::default(), &[])
+            .play(2 * enough, |time| vec![size(BASE + per_sec * time)]);
+        let [(second, leak)] = &run.findings[..] else { panic!("{:?}", run.findings) };
+        assert!(*second >= enough && leak.kind == LeakKind::Unattributed, "{second}: {leak:?}");
+    }
 }
