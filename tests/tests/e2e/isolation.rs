@@ -54,9 +54,10 @@ impl Drop for StalledLoop {
 #[test]
 fn a_spent_budget_detaches_though_records_flood_in_and_the_loop_is_stalled() {
     let (mut target, mut noisy) = (neighbour(), neighbour());
-    // A budget that a quiet process never spends, and a window that leaves time for the flood.
+    // A quiet process never spends this budget, and a storm does, also with a small share of a CPU.
+    // The window leaves time for the flood.
     let flags = format!(
-        "--pid {},{} --interval 1s --window 10s --budget 40 --host-budget 80",
+        "--pid {},{} --interval 1s --window 10s --budget 10 --host-budget 80",
         target.pid(),
         noisy.pid()
     );
