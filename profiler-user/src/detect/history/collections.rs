@@ -68,11 +68,13 @@ impl CollectionHistory {
             self.thorough.pop_front();
         }
         // A major collection counts them again from zero, and a reading may fall within it.
+        let is_marking = self.sweeping.is_some_and(|(began, _)| now - began < window);
+        let before = self.readings.last().and_then(|it| it.old_object_bytes).filter(|_| is_marking);
         let (recent, peak) = &mut self.old_objects;
         let old_object_bytes = reading.old_object_bytes.and_then(|bytes| {
             recent.rotate_right(1);
             (recent[0], *peak) = (bytes, bytes.max(*peak));
-            recent.iter().copied().max()
+            recent.iter().copied().max().max(before)
         });
         self.readings.push(now, Collections { old_object_bytes, ..reading }, window);
         self.read_at = now;
@@ -199,6 +201,18 @@ mod tests {
         assert_eq!(settled(|_| RUBY), None);
         let often = |second| Collections { count: 9 * second, thorough: second, ..RUBY };
         assert_eq!(settled(often), Some((27, Garbage::RuledOut)));
+    }
+
+    #[test]
+    fn old_objects_do_not_seem_freed_while_a_slow_major_collection_counts_them_again() {
+        let mut log = CollectionHistory::default();
+        for second in 0..15 {
+            let majors = u64::from(second >= 5);
+            let old_object_bytes = Some(if majors == 0 { 1000 } else { second });
+            let reading = Collections { count: majors, thorough: majors, old_object_bytes, ..RUBY };
+            log.push(Moment(second * 1_000_000_000), reading, WINDOW);
+        }
+        assert_eq!(log.old_objects().map(|curve| curve.lowest()), Some(1000.0));
     }
 
     #[test]
