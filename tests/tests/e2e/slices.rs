@@ -72,7 +72,9 @@ fn online_cpus() -> f64 {
 fn a_heap_leak_is_named_without_the_hook() {
     let target = storm("heap");
     let mut memtide = sliced(&target);
-    assert!(first_leak(&mut memtide, "heap").is_at("add_entry"));
+    // A busy host runs the storm in fits and starts, and its growth may be told before its line.
+    let leak = memtide.wait_for("a heap leak", |event| event.opens("heap"));
+    assert!(leak.is_at("add_entry"), "{leak}");
 }
 
 #[test]
