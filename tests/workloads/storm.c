@@ -1,8 +1,9 @@
 /* Loses 1 MiB a second in the way that its first argument names, and makes 1,024 marker calls.
- * With a second argument, it adds 200,000 other syscalls a second for each of the host's CPUs. */
+ * With a second argument, it adds 200,000 other syscalls a second for each of the host's CPUs,
+ * and loses nothing until it has heard a line. */
 #include "workload.h"
 
-static const char *way;
+static const char *way = "nothing";
 static long steps, cpus;
 
 FRAME static void add_entry(void) {
@@ -27,8 +28,12 @@ FRAME static void step(void) {
 }
 
 int main(int argc, char **argv) {
-    way = argv[1];
     cpus = argc > 2 ? sysconf(_SC_NPROCESSORS_ONLN) : 0;
     say("ready");
+    if (argc > 2) {
+        pace(1024, step);
+        CHECK(hear());
+    }
+    way = argv[1];
     pace(1024, step);
 }

@@ -70,8 +70,9 @@ fn online_cpus() -> f64 {
 
 #[test]
 fn a_heap_leak_is_named_without_the_hook() {
-    let target = storm("heap");
+    let mut target = storm("heap");
     let mut memtide = sliced(&target);
+    target.send("leak");
     // A busy host runs the storm in fits and starts, and its growth may be told before its line.
     let leak = memtide.wait_for("a heap leak", |event| event.opens("heap"));
     assert!(leak.is_at("add_entry"), "{leak}");
@@ -79,7 +80,9 @@ fn a_heap_leak_is_named_without_the_hook() {
 
 #[test]
 fn a_mapping_leak_is_named_once_the_hook_is_kept_for_it() {
-    let target = storm("mapping");
-    let leak = sliced(&target).wait_for("a mapping leak", |event| event.opens("mapping"));
+    let mut target = storm("mapping");
+    let mut memtide = sliced(&target);
+    target.send("leak");
+    let leak = memtide.wait_for("a mapping leak", |event| event.opens("mapping"));
     assert!(leak.functions().contains(&"map_buffer"), "{leak}");
 }
