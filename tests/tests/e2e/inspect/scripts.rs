@@ -89,7 +89,7 @@ fn assert_cycles_are_unreachable(interpreter: &Interpreter) {
     let visits = holder_of(&events, |it| it["type_name"] == "Visit");
     assert_within(
         5.0,
-        "what is unreachable",
+        &format!("what is unreachable of {visits}"),
         visits.float("unreachable_bytes"),
         visits.float("live_bytes"),
     );
@@ -149,12 +149,18 @@ fn rubys_thread_locals_are_variables_too() {
 #[test]
 fn the_deleted_entries_of_a_ruby_hash_hold_nothing() {
     let mut script = Process::ready(&mut retaining_script(&Language::Ruby.debian()));
-    script.ask("hash 40000");
     let memtide = inspect(script.pid(), "");
+    script.ask("hash 40000");
     script.ask("delete 20000");
-    let census = conclude(memtide).of("census");
-    let visits = census.iter().find(|it| it["type_name"] == "Visit").unwrap();
-    assert_within(5.0, "the number of visits", visits.float("count"), 20_000.0);
+    // Stale pointers in freed memory may reach some of the rest, and give them other holders.
+    let visits = holder_of(&conclude(memtide), |it| it["type_name"] == "Visit");
+    let held = visits.list("holders").iter().find(|it| it["name"] == "$by_id").unwrap();
+    assert_within(
+        5.0,
+        &format!("the hash's part of {visits}"),
+        held.float("bytes"),
+        20_000.0 * 40.0,
+    );
 }
 
 #[test]
