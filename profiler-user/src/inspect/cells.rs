@@ -189,7 +189,12 @@ impl Cells {
             let after = self.mappings.partition_point(|mapping| mapping.start <= address);
             self.mappings[..after].last().filter(|mapping| mapping.contains(&address)).cloned()
         };
-        let block = known.or_else(mapping).or_else(|| glibc::block_at(memory, address));
+        // Any word before a stale pointer may look like a size, and then cover much of the heap.
+        let is_possible = |block: &Range<u64>| {
+            block.end - block.start < LARGE_BYTES || self.starts.first_in(block.clone()).is_none()
+        };
+        let new = || glibc::block_at(memory, address).filter(is_possible);
+        let block = known.or_else(mapping).or_else(new);
         block.filter(|block| !self.tcache.is_cached(memory, block))
     }
 }
