@@ -13,6 +13,7 @@ mod test;
 mod vm;
 
 use std::ffi::OsString;
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
@@ -53,8 +54,13 @@ enum Task {
     },
 }
 
-fn main() -> Result<()> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    let outcome = run(Task::parse()).inspect_err(|error| eprintln!("error: {error:#}"));
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
         Task::Demo => demo::demo(),
         Task::Run { arguments } => demo::run(&arguments),
         Task::Test(options) => test::run(&options),
