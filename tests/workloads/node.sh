@@ -1,18 +1,19 @@
 #!/bin/bash
 # A Kubernetes cluster of one node: node.sh FOLDER KUBERNETES CONTAINERD
 #
-# It must be the first process of new PID, mount, network, UTS, IPC and cgroup namespaces. All that
-# it writes goes to FOLDER, whose *.tar are images to import, `pause` among them. It says `ready`
+# It must be the first process of new PID, mount, network, UTS, IPC and cgroup namespaces. Its logs
+# go to FOLDER, whose *.tar are images to import, `pause` among them. It says `ready`
 # after each step, and ends with its input.
 set -euo pipefail
 [ $$ = 1 ]
 cd "$1"
 export PATH="$2/bin:$3/usr/bin:$3/usr/sbin:/usr/bin:/usr/sbin:/bin:/sbin" HOME=$1 GOMAXPROCS=2
 
-for path in /run /var/lib /var/log; do
-    mkdir -p ".$path"
-    mount --bind ".$path" "$path"
-done
+# etcd and containerd sync each write, and their requests time out while the disk is busy.
+mount -t tmpfs tmpfs /run
+mount -t tmpfs tmpfs /var/lib
+mkdir -p var/log
+mount --bind var/log /var/log
 ip link set lo up
 ip address add 10.99.0.1/32 dev lo
 
@@ -81,7 +82,7 @@ start() { "$@" >"$1.log" 2>&1 </dev/null & }
 retry() { until "$@" >/dev/null 2>&1; do sleep 0.5; done; }
 
 start containerd --config containerd.toml
-start etcd --data-dir etcd
+start etcd --data-dir /var/lib/etcd
 start kube-apiserver --etcd-servers=http://127.0.0.1:2379 --cert-dir=certificates --bind-address=127.0.0.1 \
     --advertise-address=10.99.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.99.2.0/24 \
     --token-auth-file=tokens --service-account-issuer=test --service-account-key-file=accounts.key \

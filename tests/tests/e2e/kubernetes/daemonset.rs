@@ -19,7 +19,7 @@ metadata: { name: web-1, namespace: shop }
 spec:
   nodeName: node-1
   containers:
-    - { name: app, image: 'localhost/shop:1.4', args: [leak], resources: { limits: { memory: 4Gi } } }
+    - { name: app, image: 'localhost/shop:1.4', args: [leak], resources: { limits: { memory: 1Gi } } }
 ";
 
 /// The first leak of a heap that opens in another container than this one.
@@ -60,13 +60,12 @@ fn the_daemonset_names_a_neighbours_leak_and_knows_it_again_after_a_restart() {
         leak["location"],
         format!("remember_visitor (service.c:{})", program.line_of("/* the leak */"))
     );
-    assert_eq!(leak["limit_bytes"], 4u64 << 30);
+    assert_eq!(leak["limit_bytes"], 1 << 30);
     let id =
         "get pod --namespace shop web-1 -o jsonpath={.status.containerStatuses[0].containerID}";
-    assert_eq!(
-        output_of(&mut cluster.kubectl(id)),
-        format!("containerd://{}", leak.text("container"))
-    );
+    wait_until("the kubelet reports the same container", || {
+        output_of(&mut cluster.kubectl(id)) == format!("containerd://{}", leak.text("container"))
+    });
 
     // The same signal as the kernel's, which would be sent in a guest only.
     output_of(cluster.command("sh").args(["-c", &format!("kill -KILL {}", leak["pid"])]));
