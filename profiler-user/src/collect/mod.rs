@@ -69,8 +69,9 @@ const DRAINS_PER_WINDOW: u32 = 12;
 /// It keeps the probes' 32-bit buckets from wrapping.
 const MAX_DRAIN_GAP: Duration = Duration::from_secs(5);
 /// Processes that end within this share of an interval share a drain, unless there are very many.
-const CLOSINGS_PER_INTERVAL: u32 = 12;
-const LEAST_CLOSING_SPACING: Duration = Duration::from_millis(250);
+const CLOSINGS_PER_INTERVAL: u32 = 6;
+const CLOSING_SPACINGS: (Duration, Duration) =
+    (Duration::from_millis(250), Duration::from_secs(10));
 const MAX_ENDED: usize = 1000;
 /// How often to look for the results of slow reads, and for names, while waiting for them.
 const POLL: Duration = Duration::from_millis(2);
@@ -338,7 +339,7 @@ impl Collector {
         match self.roster.ended.len() {
             0 => None,
             1..MAX_ENDED => {
-                Some(self.drained_at + spacing.clamp(LEAST_CLOSING_SPACING, MAX_DRAIN_GAP))
+                Some(self.drained_at + spacing.clamp(CLOSING_SPACINGS.0, CLOSING_SPACINGS.1))
             }
             _ => Some(self.drained_at),
         }
@@ -479,6 +480,9 @@ impl Collector {
         let Self { settings, kernel, targets, modules, namer, jobs, out, .. } = self;
         let (mut waiting, mut vanished, mut sharing_reads) = (BTreeSet::new(), Vec::new(), 0);
         for (&id, followed) in self.roster.live.iter_mut().filter(|(_, it)| !it.is_held()) {
+            if !is_report && followed.can_skip_round(now) {
+                continue;
+            }
             readings::read_vitals(followed, now, settings, kernel, modules, out);
             if followed.vitals.has_vanished() {
                 vanished.push(id);

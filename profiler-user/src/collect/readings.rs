@@ -42,7 +42,7 @@ pub fn read_vitals(
     out: &mut Outbox,
 ) {
     let member = &mut followed.member;
-    if let Some((thread, comm)) = followed.vitals.read(member.pid) {
+    if let Some((thread, comm)) = followed.vitals.read(member.pid, now) {
         member.thread = thread;
         comm.clone_into(&mut member.about.comm);
     }

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use crate::host::process::{self, Stat};
+use crate::kernel;
 use crate::model::ids::{Moment, Pid};
 use crate::model::reading::{Sharing, Vitals};
 
 /// After this many failed readings in a row, the record of its exit must have been lost.
 const MAX_MISSED_READINGS: u32 = 3;
+/// A process that has not run is left out of rounds that come more often than this in a window.
+const MAX_IDLE_READINGS_PER_WINDOW: u32 = 40;
 
 #[derive(Default)]
 pub struct VitalsReader {
@@ -16,14 +19,25 @@ pub struct VitalsReader {
     /// Whether `latest` has yet to be observed.
     pub is_fresh: bool,
     stat: Option<Stat>,
+    /// When it was last read, and its CPU time just before.
+    read_at: Option<(Moment, Duration)>,
     /// When its shared and private sizes were read, and whether it has done anything since.
     sharing_read: Option<(Moment, bool)>,
     missed_readings: u32,
 }
 
 impl VitalsReader {
+    /// Whether it was read a short time ago, and has not run since.
+    pub fn is_current(&self, pid: Pid, now: Moment, window: Duration) -> bool {
+        self.read_at.is_some_and(|(at, cpu_time)| {
+            now - at < window / MAX_IDLE_READINGS_PER_WINDOW
+                && kernel::cpu_time(pid) == Some(cpu_time)
+        })
+    }
+
     /// Returns a thread that is alive, and the process's name.
-    pub fn read(&mut self, pid: Pid) -> Option<(Pid, &str)> {
+    pub fn read(&mut self, pid: Pid, now: Moment) -> Option<(Pid, &str)> {
+        let cpu_time = kernel::cpu_time(pid);
         let Some(stat) = process::stat(pid) else {
             self.missed_readings += 1;
             return None;
@@ -31,9 +45,14 @@ impl VitalsReader {
         let thread =
             if stat.shows_memory() { pid } else { process::live_thread(pid).unwrap_or(pid) };
         let is_idle = self.stat.as_ref() == Some(&stat) && stat.shows_memory();
+        let before = std::mem::replace(&mut self.read_at, cpu_time.map(|it| (now, it)));
+        let has_run = before.is_none_or(|(_, before)| Some(before) != cpu_time);
         let vitals = match self.latest.filter(|_| is_idle) {
             // Opening a file need not move any counter in `stat`.
-            Some(latest) => Some(Vitals { open_fds: process::open_fds(thread), ..latest }),
+            Some(latest) if has_run => {
+                Some(Vitals { open_fds: process::open_fds(thread), ..latest })
+            }
+            Some(latest) => Some(latest),
             None => process::vitals(thread, &stat),
         };
         (self.latest, self.is_fresh) = (vitals.or(self.latest), vitals.is_some());

@@ -177,7 +177,8 @@ fn release(attachment: Arc<Attachment>) {
     }
 }
 
-fn cpu_time(pid: Pid) -> Option<Duration> {
+/// Of all its threads, to the nanosecond, and far cheaper than a read in `/proc`.
+pub fn cpu_time(pid: Pid) -> Option<Duration> {
     let clock = clock_getcpuclockid(nix::unistd::Pid::from_raw(pid.0 as i32)).ok()?;
     clock.now().ok().map(Duration::from)
 }

@@ -32,7 +32,7 @@ use aya::programs::raw_trace_point::RawTracePointLink;
 use profiler_common::{Loss, ProfilePlan, ScriptPlan, SuspectPlan, hearing};
 use rustix::event::{PollFd, PollFlags, poll};
 
-pub use attachments::{Attachments, Check, Detachment, Listener, Progress};
+pub use attachments::{Attachments, Check, Detachment, Listener, Progress, cpu_time};
 pub use inbox::Inbox;
 pub use offsets::BTF_PATH;
 pub use signals::{Cause, Signal, Signals};

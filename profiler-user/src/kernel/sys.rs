@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::num::NonZeroI32;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
 use std::{fs, io, ptr};
@@ -16,7 +17,7 @@ use bytemuck::Pod;
 
 pub const ATTACH_UPROBE_MULTI: u32 = 48;
 pub const ATTACH_UPROBE_SESSION: u32 = 57;
-const BATCH_ENTRIES: usize = 4096;
+const BATCH_ENTRIES: usize = 512;
 
 /// # Safety
 /// `attributes` must be the start of `bpf_attr` for this command, with valid pointers in it.
@@ -88,24 +89,36 @@ impl<K: Pod, V: Pod> Table<K, V> {
 
     /// Visits every entry of a map. One that stays for the whole scan is seen exactly once.
     pub fn scan(&self, visit: impl FnMut(&K, &V)) -> io::Result<()> {
-        self.batches(bpf_cmd::BPF_MAP_LOOKUP_BATCH, visit)
+        self.batches(bpf_cmd::BPF_MAP_LOOKUP_BATCH, 0..u32::MAX, visit)
+    }
+
+    /// Visits a part of an array.
+    pub fn scan_part(&self, indices: Range<u32>, visit: impl FnMut(&K, &V)) -> io::Result<()> {
+        self.batches(bpf_cmd::BPF_MAP_LOOKUP_BATCH, indices, visit)
     }
 
     pub fn drain(&self, visit: impl FnMut(&K, &V)) -> io::Result<()> {
-        self.batches(bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_BATCH, visit)
+        self.batches(bpf_cmd::BPF_MAP_LOOKUP_AND_DELETE_BATCH, 0..u32::MAX, visit)
     }
 
-    fn batches(&self, command: bpf_cmd, mut visit: impl FnMut(&K, &V)) -> io::Result<()> {
+    fn batches(
+        &self,
+        command: bpf_cmd,
+        part: Range<u32>,
+        mut visit: impl FnMut(&K, &V),
+    ) -> io::Result<()> {
         let mut keys = vec![K::zeroed(); BATCH_ENTRIES];
         let mut values = vec![V::zeroed(); BATCH_ENTRIES];
-        let (mut cursor, mut resume_at) = (0u64, 0);
+        // In an array, the cursor is the index before the next.
+        let (mut cursor, mut left) = (u64::from(part.start.saturating_sub(1)), part.len());
+        let mut resume_at = if part.start == 0 { 0 } else { address(&raw const cursor) };
         loop {
             let mut attributes = [
                 resume_at,
                 address(&raw mut cursor),
                 address(keys.as_mut_ptr()),
                 address(values.as_mut_ptr()),
-                pair(BATCH_ENTRIES as u32, self.fd.as_raw_fd() as u32),
+                pair(BATCH_ENTRIES.min(left) as u32, self.fd.as_raw_fd() as u32),
             ];
             // SAFETY: both buffers hold as many entries as are asked for.
             let finished = match unsafe { bpf(command, &mut attributes) } {
@@ -114,7 +127,8 @@ impl<K: Pod, V: Pod> Table<K, V> {
             };
             let count = attributes[4] as u32 as usize;
             keys.iter().zip(&values).take(count).for_each(|(key, value)| visit(key, value));
-            if finished {
+            left -= count;
+            if finished || left == 0 {
                 return Ok(());
             }
             resume_at = address(&raw const cursor);

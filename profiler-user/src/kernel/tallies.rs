@@ -65,13 +65,13 @@ impl Tallies {
         let [in_use, spare] = self.halves;
         let (spare_half, mut taken) = (spare..spare + spare.max(in_use), Vec::new());
         let visit = |index: &u32, slot: &TallySlot| {
-            if slot.key != 0 && spare_half.contains(index) {
+            if slot.key != 0 {
                 add(&slot.key, &slot.tally);
                 taken.push(*index);
             }
         };
         self.slots
-            .scan(visit)
+            .scan_part(spare_half, visit)
             .and_then(|()| taken.iter().try_for_each(|at| self.slots.insert(at, &TallySlot::ZERO)))
             .and_then(|()| self.maps[1].drain(add))
             .context("cannot read the counters")
