@@ -33,9 +33,11 @@ const SUITES: [&str; 3] = ["corpus", "corpus-auto", "corpus-scripts"];
 /// In minutes: that of `watch`, and that of the package.
 const WINDOWS: [u64; 2] = [5, 15];
 /// Runs at the first of those windows that blame an innocent line unless the rules guard against it.
-const HARD_RUNS: [(&str, u64); 3] = [
+const HARD_RUNS: [(&str, u64); 5] = [
     ("leak-under-sawtooth", 2012),
     ("leak-under-sawtooth", 2042),
+    ("leak-under-sawtooth", 9010),
+    ("leak-under-sawtooth", 10033),
     ("busy-leak-beside-cache", 2002),
 ];
 const DAY: f64 = 86_400.0;

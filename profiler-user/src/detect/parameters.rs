@@ -304,6 +304,8 @@ pub const PAUSE_PATIENCE: u32 = 2;
 pub const PAUSE_AGE_SHARE: f64 = 0.25;
 /// A second leak must show over this many windows, which is long enough for most batches to end.
 pub const SECOND_LEAK_WINDOWS: u32 = 8;
+/// Enough for three such batches. Over longer, any slow growth would hold back a fast leak's name.
+pub const EARLIER_GROWTH_WINDOWS: u32 = 4 * SECOND_LEAK_WINDOWS;
 /// Growth that has gone on for a window at under this share of its first rate has faded.
 pub const FADED_SHARE: f64 = 0.5;
 /// Growth in rare gains has faded when it is under this share of its first rate, for half of its life.

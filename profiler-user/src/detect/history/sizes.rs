@@ -1,5 +1,6 @@
 //! A process's size and open files, over the window and over longer spans.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::levels::Levels;
@@ -109,6 +110,18 @@ impl Sizes {
     pub fn has_risen_by(&self, bytes: f64, window: Duration) -> bool {
         let mut spans = long_spans(window).take_while(|&span| self.floors.covers(span));
         spans.any(|span| self.floors.latest(span).floor_rises::<4>(bytes))
+    }
+
+    /// Whether its floor has risen by this much, and in each third, over one of these spans.
+    pub fn has_kept_rising(
+        &self,
+        bytes: f64,
+        spans: RangeInclusive<Duration>,
+        window: Duration,
+    ) -> bool {
+        long_spans(window)
+            .filter(|span| spans.contains(span) && self.floors.covers(*span))
+            .any(|span| self.floors.latest(span).floor_rises::<3>(bytes))
     }
 
     pub fn memory(&self) -> &Curve {

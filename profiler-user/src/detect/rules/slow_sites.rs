@@ -55,7 +55,12 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
             |curve: &Curve| curve.pauses(curve.rise() * PAUSE_STEP_SHARE).are_usual(short_pause);
         for mut named in candidates::needed(&candidates, size, blocks, go_on).leaks {
             let rise = named.explains * span.as_secs_f64();
-            if !verdicts.named.iter().any(|it| it.is_same(&named))
+            // A batch's floor drifts as its period beats against the stretches of the history.
+            let may_be_batch = ![Evidence::OldBlocksStay, Evidence::NeededBySize]
+                .iter()
+                .any(|it| named.evidence.contains(it));
+            if !may_be_batch
+                && !verdicts.named.iter().any(|it| it.is_same(&named))
                 && !history.is_cycle(facts.now, rise, span)
             {
                 named.evidence.push(Evidence::RateHolds);
