@@ -1,13 +1,11 @@
 //! Does all the reading, and turns readings and the probes' records into observations.
-//!
-//! In each *round* it reads every process. Reads that can be slow run on other threads, and each
-//! process is ready as soon as its own are done.
 
 mod adjust;
 mod blocks;
 mod calibration;
 mod census;
 mod command;
+mod counts;
 mod heap;
 mod holdings;
 mod interpreter;
@@ -24,13 +22,15 @@ mod readings;
 mod records;
 mod requests;
 mod roster;
+mod round;
 mod sampler;
+mod scope;
 mod survivors;
 mod tracing;
 mod vitals;
 mod watch;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,11 +40,13 @@ use anyhow::Result;
 pub use self::blocks::estimate;
 use self::census::Censuses;
 pub use self::command::HeldCommand;
+use self::counts::Counts;
 use self::jobs::Jobs;
 pub use self::outbox::Outbox;
 pub use self::process::{Followed, Stage};
 pub use self::requests::retained;
 use self::roster::Roster;
+pub use self::round::Round;
 pub use self::sampler::NAMES_PATIENCE;
 pub use self::tracing::settle_routes;
 use self::watch::MAX_WATCHED_PROCESSES;
@@ -59,20 +61,6 @@ use crate::stack::Modules;
 use crate::stack::names::Namer;
 use crate::targets::Targets;
 
-/// A cgroup or a child can appear between a look at the host and telling the probes, so look
-/// again until nothing is new. After the first pass, the probes take in the rest themselves.
-const MAX_PASSES: usize = 4;
-/// Spreads the page-table walks of a large host over several reports.
-const MAX_SHARING_READS: usize = 256;
-/// Each drain blocks for a grace period. A verdict needs only this many counts of heap calls.
-const DRAINS_PER_WINDOW: u32 = 12;
-/// It keeps the probes' 32-bit buckets from wrapping.
-const MAX_DRAIN_GAP: Duration = Duration::from_secs(5);
-/// Processes that end within this share of an interval share a drain, unless there are very many.
-const CLOSINGS_PER_INTERVAL: u32 = 6;
-const CLOSING_SPACINGS: (Duration, Duration) =
-    (Duration::from_millis(250), Duration::from_secs(10));
-const MAX_ENDED: usize = 1000;
 /// How often to look for the results of slow reads, and for names, while waiting for them.
 const POLL: Duration = Duration::from_millis(2);
 const CENSUS_POLL: Duration = Duration::from_millis(100);
@@ -90,23 +78,11 @@ pub struct Collector {
     namer: Namer,
     jobs: Jobs,
     censuses: Censuses,
-    /// What the probes have counted since each process's last report.
-    activities: HashMap<ProcessId, Activity>,
-    drained_at: Moment,
-    /// For how long syscalls had gone unseen by then.
-    missed: Duration,
+    counts: Counts,
     /// Whether the kernel's map of blocks may hold any.
     has_blocks: bool,
     has_unnamed_calls: bool,
     next_adjustment: Option<Moment>,
-}
-
-pub struct Round {
-    pub now: Moment,
-    pub is_report: bool,
-    /// Processes that are not ready by then go on with what they have.
-    pub deadline: Moment,
-    waiting: BTreeSet<ProcessId>,
 }
 
 impl Collector {
@@ -130,9 +106,7 @@ impl Collector {
             settings,
             has_links,
             modules: Modules::default(),
-            activities: HashMap::new(),
-            drained_at: Moment::now(),
-            missed: Duration::ZERO,
+            counts: Counts::new(),
             has_blocks: false,
             has_unnamed_calls: false,
             next_adjustment: None,
@@ -144,8 +118,8 @@ impl Collector {
         let own = (Pid(std::process::id()), Adoption::Ignore);
         let Some(command) = command else {
             self.kernel.adopt(&[own])?;
-            self.set_scope()?;
-            return self.adopt_members();
+            scope::set(&self.kernel, &self.targets)?;
+            return scope::adopt_members(self);
         };
         self.kernel.adopt(&[own, (command.pid, Adoption::AtExec(TargetSet::only(0)))])?;
         self.take_records();
@@ -173,7 +147,7 @@ impl Collector {
         self.take_records();
         let previous = std::mem::replace(&mut self.targets, targets);
         self.settings = settings;
-        self.set_scope()?;
+        scope::set(&self.kernel, &self.targets)?;
         let (members, mut changes) = (self.targets.members(), Vec::new());
         for Followed { member, .. } in self.roster.live.values_mut() {
             let mut targets = self.targets.translate(&previous, member.targets);
@@ -186,41 +160,7 @@ impl Collector {
         self.roster.wake_all();
         self.kernel.adopt(&changes)?;
         self.take_records();
-        self.adopt_members()
-    }
-
-    fn set_scope(&self) -> Result<()> {
-        let mut told = None;
-        for _ in 0..MAX_PASSES {
-            let scope = self.targets.scope();
-            if told.as_ref() == Some(&scope) {
-                break;
-            }
-            self.kernel.set_scope(&scope)?;
-            told = Some(scope);
-        }
-        Ok(())
-    }
-
-    fn adopt_members(&mut self) -> Result<()> {
-        let mut offered = BTreeSet::new();
-        for _ in 0..MAX_PASSES {
-            let followed: HashMap<Pid, TargetSet> =
-                self.roster.live.values().map(|it| (it.member.pid, it.member.targets)).collect();
-            let is_new = |(pid, targets): &(Pid, TargetSet)| {
-                followed.get(pid).is_none_or(|has| targets.0 & !has.0 != 0) && offered.insert(*pid)
-            };
-            let members = self.targets.members().into_iter().filter(is_new);
-            let mut new: Vec<_> =
-                members.map(|(pid, targets)| (pid, Adoption::Add(targets))).collect();
-            if new.is_empty() {
-                break;
-            }
-            new.sort_by_key(|&(pid, _)| pid);
-            self.kernel.adopt(&new)?;
-            self.take_records();
-        }
-        Ok(())
+        scope::adopt_members(self)
     }
 
     fn take_records(&mut self) {
@@ -335,32 +275,27 @@ impl Collector {
     }
 
     fn closing_time(&self) -> Option<Moment> {
-        let spacing = self.settings.interval / CLOSINGS_PER_INTERVAL;
-        match self.roster.ended.len() {
-            0 => None,
-            1..MAX_ENDED => {
-                Some(self.drained_at + spacing.clamp(CLOSING_SPACINGS.0, CLOSING_SPACINGS.1))
-            }
-            _ => Some(self.drained_at),
-        }
+        self.counts.closing_time(self.roster.ended.len(), self.settings.interval)
     }
 
     /// Moves the probes' counts to the daemon, and reads for the last time each process that had
     /// ended before that.
     fn drain(&mut self) -> Result<()> {
         let ended: Vec<ProcessId> = self.roster.ended.keys().copied().collect();
-        self.kernel.drain_into(&mut self.activities)?;
-        let since = std::mem::replace(&mut self.drained_at, Moment::now());
+        let unhooked = self.counts.drain(&mut self.kernel)?;
         // Whatever counted has announced itself by now. What has not, lost that record.
         self.take_records();
-        self.activities.retain(|&id, _| self.roster.get_mut(id).is_some());
-        self.note_unhooked(self.drained_at - since);
+        self.counts.activities.retain(|&id, _| self.roster.get_mut(id).is_some());
+        if self.settings.may_slice_syscalls() {
+            let followed = self.roster.live.keys().chain(self.roster.ended.keys());
+            followed.for_each(|&id| self.counts.add_unhooked(id, unhooked));
+        }
         for (id, followed) in
             self.roster.live.iter_mut().filter(|(_, it)| it.heap.tracked_since.is_some())
         {
             let unreported =
-                self.activities.get(id).map(|activity| activity.heap).unwrap_or_default();
-            readings::note_heap_calls(followed, self.drained_at, unreported, &mut self.out);
+                self.counts.activities.get(id).map(|activity| activity.heap).unwrap_or_default();
+            readings::note_heap_calls(followed, self.counts.drained_at, unreported, &mut self.out);
         }
 
         let now = Moment::now();
@@ -381,17 +316,6 @@ impl Collector {
             }
         }
         Ok(())
-    }
-
-    fn note_unhooked(&mut self, elapsed: Duration) {
-        let total = self.kernel.hook_status.missed(self.drained_at);
-        let missed = total.saturating_sub(std::mem::replace(&mut self.missed, total));
-        if self.settings.may_slice_syscalls() {
-            for &id in self.roster.live.keys().chain(self.roster.ended.keys()) {
-                let unhooked = &mut self.activities.entry(id).or_default().unhooked;
-                (unhooked.missed, unhooked.of) = (unhooked.missed + missed, unhooked.of + elapsed);
-            }
-        }
     }
 
     /// The processes whose last report is due. It waits for their names until `deadline`, if there
@@ -423,7 +347,7 @@ impl Collector {
     }
 
     pub fn take_activity(&mut self, process: ProcessId) -> Activity {
-        let mut activity = self.activities.remove(&process).unwrap_or_default();
+        let mut activity = self.counts.activities.remove(&process).unwrap_or_default();
         if let Some(Followed { calibration, member, .. }) = self.roster.live.get_mut(&process) {
             calibration.correct(member.pid, &mut activity);
         }
@@ -431,7 +355,7 @@ impl Collector {
     }
 
     pub fn shrink(&mut self) {
-        self.activities.shrink_to_fit();
+        self.counts.activities.shrink_to_fit();
     }
 
     /// The live sampled blocks of each process, with their stacks taken in. Clears the map of
@@ -453,97 +377,5 @@ impl Collector {
             }
         }
         Ok(blocks)
-    }
-
-    /// Reads every process. Its slow reads, and for a report its names, get `patience` to come.
-    pub fn begin_round(&mut self, is_report: bool, patience: Duration) -> Result<Round> {
-        let (window, since_drain) = (self.settings.window, Moment::now() - self.drained_at);
-        let tracks_heap = self.roster.live.values().any(|it| it.heap.tracked_since.is_some());
-        if is_report
-            || since_drain >= MAX_DRAIN_GAP
-            || (tracks_heap && since_drain >= window / DRAINS_PER_WINDOW)
-        {
-            self.drain()?;
-        }
-        let losses = self.kernel.losses();
-        if losses.records > std::mem::replace(&mut self.losses, losses).records {
-            // The record of a new process may be among them.
-            self.adopt_members()?;
-        }
-        self.roster
-            .live
-            .values_mut()
-            .for_each(|it| readings::read_losses(it, &self.kernel, &mut self.out));
-
-        let now = Moment::now();
-        let blocks = self.scan_blocks()?;
-        let Self { settings, kernel, targets, modules, namer, jobs, out, .. } = self;
-        let (mut waiting, mut vanished, mut sharing_reads) = (BTreeSet::new(), Vec::new(), 0);
-        for (&id, followed) in self.roster.live.iter_mut().filter(|(_, it)| !it.is_held()) {
-            if !is_report && followed.can_skip_round(now) {
-                continue;
-            }
-            readings::read_vitals(followed, now, settings, kernel, modules, out);
-            if followed.vitals.has_vanished() {
-                vanished.push(id);
-                continue;
-            }
-            if followed.member.is_excluded() {
-                self.activities.remove(&id);
-                continue;
-            }
-            readings::read_context(followed, targets, out);
-            readings::read_managed(followed, now, jobs);
-            readings::read_sites(
-                followed,
-                now,
-                blocks.get(&id).map_or(&[], Vec::as_slice),
-                Some(jobs),
-                namer,
-                out,
-            );
-            if is_report {
-                followed.tidy_requests(now, kernel, out);
-            }
-            let has_room = sharing_reads < MAX_SHARING_READS;
-            sharing_reads +=
-                usize::from(has_room && readings::read_sharing(followed, now, is_report, jobs));
-            waiting.insert(id);
-        }
-        vanished
-            .into_iter()
-            .for_each(|id| self.roster.retire(id, Stage::Exited(Box::default()), out));
-        // A new name may end a process's exclusion.
-        self.roster.wake_all();
-        if self.roster.all_mut().all(|followed| followed.sampler.is_none()) {
-            self.modules.close_unused();
-        }
-        Ok(Round { now, is_report, deadline: now + patience, waiting })
-    }
-
-    /// Waits for some of a round's processes to be ready. Their observations are then in the outbox.
-    pub fn next_ready(&mut self, round: &mut Round) -> Option<Vec<ProcessId>> {
-        while !round.waiting.is_empty() {
-            self.take_results();
-            let now = Moment::now();
-            let is_busy = |it: &Followed| {
-                it.pending.has_any_from(round.now) || (round.is_report && it.awaits_names(now))
-            };
-            let is_ready =
-                |id: &_| now >= round.deadline || !self.roster.live.get(id).is_some_and(is_busy);
-            let ready: Vec<ProcessId> = round.waiting.extract_if(.., is_ready).collect();
-            for id in &ready {
-                self.roster
-                    .live
-                    .get_mut(id)
-                    .into_iter()
-                    .for_each(|it| readings::observe_size(it, &mut self.out));
-            }
-            if !ready.is_empty() {
-                return Some(ready);
-            }
-            std::thread::sleep(POLL);
-        }
-        None
     }
 }

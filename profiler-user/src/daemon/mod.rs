@@ -25,7 +25,7 @@ use self::health::Monitor;
 pub use self::inspection::Inspection;
 use self::reports::Report;
 use self::schedule::Schedule;
-use crate::collect::{Collector, Followed, HeldCommand, NAMES_PATIENCE, Outbox};
+use crate::collect::{Collector, Followed, HeldCommand, NAMES_PATIENCE, Outbox, Round};
 use crate::control::Control;
 use crate::detect::Detector;
 use crate::event::{Body, Health, Notice, Oom};
@@ -200,14 +200,14 @@ impl Daemon {
 
     /// Reads, judges and perhaps reports each running process. Returns when its patience ends.
     fn judge_all(&mut self, is_report: bool, patience: Duration) -> Result<Moment> {
-        let mut round = self.collector.begin_round(is_report, patience)?;
+        let mut round = Round::begin(&mut self.collector, is_report, patience)?;
         self.emitter.read_clock();
         let (losses, window) = (self.collector.losses, self.settings.window);
         for (code, message) in self.monitor.note_losses(round.now, losses, window) {
             self.emitter.notice(None, code, message);
         }
         self.cgroups.read(round.now, &self.collector, &self.settings);
-        while let Some(ready) = self.collector.next_ready(&mut round) {
+        while let Some(ready) = round.next_ready(&mut self.collector) {
             self.dispatch(round.now, if is_report { &ready } else { &[] });
         }
         Ok(round.deadline)
