@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
 use profiler_common::{self as raw, BlockKey, record_kind};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{getpriority_process, setpriority_process};
 
 use super::decode;
 use super::inbox::Inbox;
@@ -67,20 +68,28 @@ impl Reader {
         }
     }
 
-    fn ring(&self) -> MutexGuard<'_, RingBuf<MapData>> {
-        self.ring.lock().expect("no thread panics with the ring")
+    /// The reader's own thread waits for whichever holds the ring, so that one must be as urgent.
+    fn with_ring<T>(&self, job: impl FnOnce(&mut RingBuf<MapData>) -> T) -> T {
+        let priority = getpriority_process(None);
+        super::make_thread_urgent();
+        let outcome = job(&mut self.ring.lock().expect("no thread panics with the ring"));
+        let _ = priority.and_then(|priority| setpriority_process(None, priority));
+        outcome
     }
 
     /// Moves all that is in the ring to the inbox.
     pub fn flush(&self) {
-        self.forward(&mut self.ring(), &HashSet::new());
+        self.with_ring(|ring| self.forward(ring, &HashSet::new()));
     }
 
     /// The live sampled blocks. When this returns, their stacks are in the inbox or before it.
     pub fn live_blocks(&self) -> Result<Vec<Block>> {
-        let mut ring = self.ring();
+        self.with_ring(|ring| self.scan_blocks(ring))
+    }
+
+    fn scan_blocks(&self, ring: &mut RingBuf<MapData>) -> Result<Vec<Block>> {
         let began = Moment::now();
-        self.forward(&mut ring, &HashSet::new());
+        self.forward(ring, &HashSet::new());
         let (mut blocks, mut newest) = (Vec::new(), HashSet::new());
         let visit = |key: &BlockKey, block: &raw::Block| {
             let born = Moment(block.born_ns);
@@ -97,7 +106,7 @@ impl Reader {
             });
         };
         self.blocks.scan(visit).context("cannot read the sampled blocks")?;
-        self.forward(&mut ring, &newest);
+        self.forward(ring, &newest);
         Ok(blocks)
     }
 
