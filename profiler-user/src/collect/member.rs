@@ -10,7 +10,7 @@ use crate::model::plan::{Order, Subject};
 use crate::model::process::Process;
 use crate::model::record::Identity;
 use crate::model::settings::{Exclusions, Policy, Settings};
-use crate::targets::Place;
+use crate::targets::{Place, Targets};
 
 pub struct Member {
     pub id: ProcessId,
@@ -23,6 +23,8 @@ pub struct Member {
     pub policy: Arc<Policy>,
     /// How events name it.
     pub about: Process,
+    /// False while its place is only that of its parent, which may have moved unseen and ended.
+    is_placed: bool,
     /// Whether it was forked, and runs its parent's program.
     pub is_worker: bool,
     pub program: Option<String>,
@@ -53,6 +55,7 @@ impl Member {
             targets,
             policy: settings.policy.clone(),
             about: Process { pid: pid.0, comm, process_key, ..Process::default() },
+            is_placed: false,
             is_worker: false,
             program: None,
             build_id: None,
@@ -82,6 +85,22 @@ impl Member {
     pub fn set_place(&mut self, Place { cgroup, unit, container, names }: Place) {
         self.about.set_names(names);
         (self.about.cgroup, self.about.unit, self.about.container) = (cgroup, unit, container);
+    }
+
+    /// Keeps the place that it had if it has ended.
+    pub fn read_place(&mut self, targets: &Targets) {
+        let place = targets.place_of(self.pid, self.targets);
+        self.is_placed = place.is_some();
+        place.into_iter().for_each(|place| self.set_place(place));
+    }
+
+    /// Fills in what could not be known of its place when it came.
+    pub fn complete_place(&mut self, targets: &Targets) {
+        if !self.is_placed {
+            self.read_place(targets);
+        } else if self.about.container.is_some() && self.about.names().is_empty() {
+            self.set_place(targets.named(self.place()));
+        }
     }
 
     pub fn begin_image(&mut self, image: Image, now: Moment) {

@@ -78,9 +78,6 @@ pub fn read_vitals(
 /// Reads what a leak's event needs beside its evidence, for a process that may get one.
 pub fn read_context(followed: &mut Followed, targets: &Targets, out: &mut Outbox) {
     let (unread, member) = (followed.unread_runtime(), &mut followed.member);
-    if member.about.container.is_some() && member.about.names().is_empty() {
-        member.set_place(targets.named(member.place()));
-    }
     if member.program.is_none() && followed.vitals.latest.is_some() {
         member.program = process::program(member.thread).map(|path| shorten_path(&path));
     }

@@ -96,11 +96,10 @@ impl Roster {
         settings: &Settings,
         targets: &Targets,
     ) {
-        let place = match self.live.get(&parent) {
-            Some(parent) => Some(parent.member.place()),
-            None => targets.place_of(child.pid, child.targets),
-        };
-        child.set_place(place.unwrap_or_default());
+        match self.live.get(&parent) {
+            Some(parent) => child.set_place(parent.member.place()),
+            None => child.read_place(targets),
+        }
         child.is_worker = true;
         let stage = Stage::Newborn { until: child.image_began + INFANCY };
         let mut followed = Followed::new(child, stage, Some(Usage::default()));
@@ -132,9 +131,7 @@ impl Roster {
             followed.begin_image(image, time, out);
         }
         followed.member.retarget(set, settings);
-        if let Some(place) = targets.place_of(pid, set) {
-            followed.member.set_place(place);
-        }
+        followed.member.read_place(targets);
     }
 
     pub fn retire(&mut self, id: ProcessId, stage: Stage, out: &mut Outbox) {

@@ -52,6 +52,9 @@ impl Round {
                 vanished.push(id);
                 continue;
             }
+            if followed.vitals.is_fresh {
+                followed.member.complete_place(targets);
+            }
             if followed.member.is_excluded() {
                 collector.counts.activities.remove(&id);
                 continue;

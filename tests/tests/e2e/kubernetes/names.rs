@@ -168,3 +168,25 @@ fn a_docker_container_is_found_by_its_name() {
         [&id, "Shop_1", "shop:2"]
     );
 }
+
+/// So runc starts a container, and its first process may be gone before memtide asks where it went.
+#[test]
+fn the_child_of_a_process_that_moved_and_ended_is_in_its_container() {
+    let node = Node::new();
+    let pod = node.pod();
+    let container = node.container(&pod, "shop", "web-1");
+    let mut memtide = node.watch(&format!("--all {COUNT}"));
+    let mut runtime = node.start(&pod, workload("puppet.c"));
+    memtide.next_report();
+
+    memtide.process.signal(Signal::STOP);
+    wait_until("it stops", || proc::status(memtide.process.pid(), "State").starts_with('T'));
+    container.add(runtime.pid());
+    let parent = node.inside.pid_of(&runtime);
+    runtime.send("fork-and-leave");
+    wait_until("the parent ends", || runtime.status().is_some());
+    memtide.process.signal(Signal::CONT);
+    let first = memtide
+        .wait_for("the child", |event| event.is("memory") && event.int("pid") > parent.into());
+    assert_eq!(first["pod"], "web-1", "{first}");
+}
