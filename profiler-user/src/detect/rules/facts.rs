@@ -279,8 +279,12 @@ impl<'a> Facts<'a> {
         // Probes came when a long span first showed the growth, and need as long again.
         let is_slow = growth.span > self.window();
         let wait = if is_slow { wait.max(growth.span) } else { wait };
-        (waited >= wait && (!is_slow || self.has_added_up()) && !self.may_be_garbage(growth))
-            .then_some((growth, obstacle))
+        // Probes that came late have their time too.
+        let least_watch = self.window().mul_f64(1.0 + UNNAMED_WAIT_WINDOWS);
+        let is_early = matches!(obstacle, Obstacle::NoMatch | Obstacle::OtherAllocator)
+            && self.history.coverage.unbroken_since.is_some_and(|it| self.now - it < least_watch);
+        let has_waited = waited >= wait && !is_early && (!is_slow || self.has_added_up());
+        (has_waited && !self.may_be_garbage(growth)).then_some((growth, obstacle))
     }
 
     /// Whether growth that is too slow for a verdict with no line has gone on for long enough to get one.

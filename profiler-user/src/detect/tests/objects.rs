@@ -104,3 +104,18 @@ fn garbage_is_no_leak_though_stale_pointers_reach_more_of_it_than_before() {
     });
     assert_eq!(run.named(), []);
 }
+
+#[test]
+fn a_census_that_misses_the_holder_does_not_open_a_leak_without_it() {
+    let run = Run::new(10, HeapMode::On, script(), &[Purpose::Plain]).play(40, |time| {
+        let found = (time != 14.0).then(|| held("SESSIONS", MB * time)).into_iter().collect();
+        let census = Census { constructions: None, at: at(time), holdings: found, makers: None };
+        let is_due = time >= 9.0 && time % 5.0 == 4.0;
+        let census = is_due.then(|| Observation::Census(Rc::new(census)));
+        let table = |time| Holding::new(1.0, MB * (time + 1.0), MB * (time + 1.0));
+        let others = [holdings(Source::Malloc, LEAKER.0, &[&table], time), size(BASE + MB * time)];
+        census.into_iter().chain(others).collect()
+    });
+    let first = run.opened().next().unwrap();
+    assert_eq!(first.holder.as_deref(), Some("SESSIONS"), "{first:?}");
+}
