@@ -401,7 +401,8 @@ impl Perl {
         while let Some((prefix, stash)) =
             stashes.pop_front().filter(|_| variables.len() + self.packages.len() < MAX_VARIABLES)
         {
-            for (name, slots) in self.globs(memory, stash) {
+            // `$_` and `@_` are aliases, whose values may be another's by the time they are followed.
+            for (name, slots) in self.globs(memory, stash).into_iter().filter(|it| it.0 != "_") {
                 let (name, hash) =
                     (format!("{prefix}{name}"), memory.pointer(slots, layout.slots_hash));
                 let Some(package) = name.strip_suffix("::") else {
