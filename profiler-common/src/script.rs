@@ -6,6 +6,7 @@ pub mod language {
     pub const RUBY: u32 = 2;
     pub const PERL: u32 = 3;
     pub const GO: u32 = 4;
+    pub const PHP: u32 = 5;
 }
 
 /// Stands for a field that a version lacks.
@@ -23,6 +24,7 @@ crate::layout! {
         pub ruby: RubyFields,
         pub perl: PerlFields,
         pub go: GoFields,
+        pub php: PhpFields,
     }
 
     /// The addresses of the words that add up to its totals. Zero for none.
@@ -124,6 +126,25 @@ crate::layout! {
         pub slots_ahead: u16,
     }
 
+    pub struct PhpFields {
+        /// The address of the pointer to the innermost frame.
+        pub current_frame: u64,
+        pub frame_instruction: u32,
+        pub frame_function: u32,
+        /// Of the flags that say how it was called.
+        pub frame_call: u32,
+        pub frame_previous: u32,
+        /// Of a frame that C called.
+        pub top_flag: u32,
+        pub closure_flag: u32,
+        pub function_file: u32,
+        pub function_code: u32,
+        pub function_length: u32,
+        pub instruction_bytes: u32,
+        pub instruction_line: u32,
+        pub unused: u32,
+    }
+
     /// A function and a place in it, as addresses in the target.
     pub struct ScriptFrame {
         pub code: u64,
@@ -143,4 +164,25 @@ impl ScriptFrame {
     /// The `code` of a mark that C called the frames before it. Its `position` is an address in
     /// that C function's frame, or 0 if none is known.
     pub const ENTRY: u64 = 1;
+}
+
+impl PhpFields {
+    /// The `code` of a closure's frame.
+    pub const CLOSURE: u64 = 2;
+    /// A bit in the `code` of the frame that runs, unless that is a function in C.
+    pub const INNERMOST: u64 = 4;
+    const LINE_BITS: u32 = 20;
+    const ALIGNMENT_BITS: u32 = 3;
+
+    /// A frame's `position`, from the address of its file's name. A line that does not fit is unknown.
+    #[inline(always)]
+    pub const fn position(file: u64, line: u32) -> u64 {
+        let line = if line >> Self::LINE_BITS == 0 { line as u64 } else { 0 };
+        file >> Self::ALIGNMENT_BITS << Self::LINE_BITS | line
+    }
+
+    pub const fn place(position: u64) -> (u64, u32) {
+        let line = position as u32 & ((1 << Self::LINE_BITS) - 1);
+        (position >> Self::LINE_BITS << Self::ALIGNMENT_BITS, line)
+    }
 }

@@ -98,6 +98,7 @@ macro_rules! registers {
 impl Registers {
     registers!(ip = rip, sp = rsp, bp = rbp, result = rax, syscall = orig_rax);
     registers!(bx = rbx, cx = rcx, dx = rdx, si = rsi, di = rdi, r8 = r8, r9 = r9, r10 = r10);
+    registers!(r14 = r14, r15 = r15);
 
     /// The register at an index into `pt_regs`.
     #[inline(always)]

@@ -4,11 +4,15 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::{Client, Process, TempDir, free_port, proc, require, scratch, wait_until};
+use crate::{
+    Client, Language, Process, TempDir, free_port, output_of, proc, require, scratch, wait_until,
+};
 
 pub struct App {
     pub master: Process,
     pub port: u16,
+    /// The web server before one that speaks no HTTP.
+    _front: Option<Process>,
     _folder: TempDir,
 }
 
@@ -77,6 +81,45 @@ impl App {
         )
     }
 
+    /// Serves a script from two of FPM's workers, behind nginx. `settings` are split at white space.
+    pub fn php_fpm(script: &Path, settings: &str) -> Self {
+        let (port, folder) = (free_port(), scratch());
+        let top = folder.path().display();
+        let pool = format!(
+            "[global]\nerror_log = {top}/fpm.log\n[site]\nlisten = {top}/fpm.sock\npm = static
+             pm.max_children = 2\nphp_value[session.save_path] = {top}\nphp_value[max_execution_time] = 0"
+        );
+        let front = format!(
+            "daemon off; user root; pid nginx.pid; events {{}}
+             http {{
+                 access_log off; client_body_temp_path temp; fastcgi_temp_path temp;
+                 proxy_temp_path temp; scgi_temp_path temp; uwsgi_temp_path temp;
+                 server {{
+                     listen 127.0.0.1:{port};
+                     location / {{
+                         include /etc/nginx/fastcgi_params;
+                         fastcgi_param SCRIPT_FILENAME {script:?};
+                         fastcgi_pass unix:{top}/fpm.sock;
+                     }}
+                 }}
+             }}"
+        );
+        fs::write(folder.path().join("fpm.conf"), pool).unwrap();
+        fs::write(folder.path().join("nginx.conf"), front).unwrap();
+        let mut nginx = Command::new(require::program("nginx"));
+        let nginx = nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
+        let front = Some(Process::spawn(nginx));
+
+        let version = ["-r", "echo PHP_MAJOR_VERSION, '.', PHP_MINOR_VERSION;"];
+        let version = output_of(Command::new(Language::Php.debian().program).args(version));
+        let program = format!("/usr/sbin/php-fpm{version}");
+        let mut server = Command::new(require::file(&program, "php-fpm"));
+        server.args(["--nodaemonize", "--allow-to-run-as-root", "--fpm-config"]);
+        server.arg(folder.path().join("fpm.conf"));
+        server.args(settings.split_whitespace().flat_map(|setting| ["-d", setting]));
+        Self { _front: front, ..Self::start(&mut server, port, folder) }
+    }
+
     /// Runs a script that listens on the port in its argument.
     pub fn node(script: &Path) -> Self {
         let port = free_port();
@@ -93,7 +136,7 @@ impl App {
             assert!(master.status().is_none(), "{}", master.account());
             Client::closing(port).try_get("/ready/0").is_ok()
         });
-        Self { master, port, _folder: folder }
+        Self { master, port, _front: None, _folder: folder }
     }
 
     pub fn workers(&self) -> Vec<u32> {

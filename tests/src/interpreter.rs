@@ -11,6 +11,7 @@ pub enum Language {
     Python,
     Ruby,
     Perl,
+    Php,
 }
 
 #[derive(Clone, Debug)]
@@ -20,23 +21,27 @@ pub struct Interpreter {
 }
 
 impl Language {
+    /// Those that have a corpus, and every workload.
     pub const ALL: [Self; 3] = [Self::Python, Self::Ruby, Self::Perl];
 
     /// As events name it.
     pub fn name(self) -> &'static str {
-        ["python", "ruby", "perl"][self as usize]
+        ["python", "ruby", "perl", "php"][self as usize]
     }
 
     pub fn extension(self) -> &'static str {
-        ["py", "rb", "pl"][self as usize]
+        ["py", "rb", "pl", "php"][self as usize]
     }
 
     /// Stripped, as users have it.
     #[track_caller]
     pub fn debian(self) -> Interpreter {
-        let (path, package) =
-            [("/usr/bin/python3", "python3"), ("/usr/bin/ruby", "ruby"), ("/usr/bin/perl", "perl")]
-                [self as usize];
+        let (path, package) = [
+            ("/usr/bin/python3", "python3"),
+            ("/usr/bin/ruby", "ruby"),
+            ("/usr/bin/perl", "perl"),
+            ("/usr/bin/php", "php-cli"),
+        ][self as usize];
         Interpreter { language: self, program: require::file(path, package).into() }
     }
 
@@ -70,9 +75,10 @@ pub fn installed(path: &str) -> PathBuf {
 impl Interpreter {
     /// Runs a script that can load modules from `library`.
     pub fn command(&self, script: &Path, library: &Path) -> Command {
-        let variable = ["PYTHONPATH", "RUBYLIB", "PERL5LIB"][self.language as usize];
+        // PHP has no such variable, and its scripts load what is beside them.
+        let variable = ["PYTHONPATH", "RUBYLIB", "PERL5LIB"].get(self.language as usize);
         let mut command = Command::new(&self.program);
-        command.arg(script).env(variable, library).env("PYTHONDONTWRITEBYTECODE", "1");
+        command.arg(script).envs(variable.zip(Some(library))).env("PYTHONDONTWRITEBYTECODE", "1");
         command
     }
 }

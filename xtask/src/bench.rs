@@ -26,6 +26,8 @@ const PACKAGES: &[&str] = &[
     "nginx-light",                    // a real server
     "nodejs",                         // a healthy application
     "perl",                           // scripts
+    "php-cli",                        // scripts
+    "php-fpm",                        // a healthy application
     "postgresql",                     // a healthy server
     "prometheus",                     // a healthy server
     "puma",                           // a healthy application

@@ -38,6 +38,8 @@ pub const PACKAGES: &[&str] = &[
     "nodejs",                  // a server that interleaves requests
     "openjdk-17-jdk-headless", // workloads in Java
     "openssl",                 // certificates
+    "php-cli",                 // PHP's scripts
+    "php-fpm",                 // PHP's workers
     "postgresql",              // a real database
     "prometheus",              // a real scraper, and promtool
     "puma",                    // Ruby's workers
@@ -76,6 +78,9 @@ const INTERPRETERS: &[&[&str]] = &[
     &["openjdk=25"],
     &["perl=5.32"],
     &["perl=5.44"],
+    &["php=8.0"],
+    &["php=8.1"],
+    &["php=8.5"],
     &["python=3.7"],
     &["python=3.8"],
     &["python=3.9"],

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use memtide_tests::java::{self, Java};
-use memtide_tests::{Event, Events, Memtide, Process, Value, go, marked_line};
+use memtide_tests::{Event, Events, Language, Memtide, Process, Value, go, marked_line, root};
 
 use crate::options::Options;
 use crate::table::Table;
@@ -25,6 +25,8 @@ struct Case {
     line: String,
     holder: &'static str,
     type_name: &'static str,
+    /// The arguments that make it leak, and that make it its bounded twin.
+    modes: [&'static str; 2],
 }
 
 struct Run {
@@ -57,6 +59,7 @@ fn go_cases() -> Vec<Case> {
                 line,
                 holder,
                 type_name: "",
+                modes: ["map", "bounded"],
             });
         }
     }
@@ -76,6 +79,7 @@ fn java_cases() -> Vec<Case> {
             line,
             holder: "Shop.ORDERS (",
             type_name: "Shop$Order",
+            modes: ["map", "bounded"],
         }
     };
     java::RELEASES
@@ -84,12 +88,27 @@ fn java_cases() -> Vec<Case> {
         .collect()
 }
 
+/// PHP has no tracing collector, but the same is asked of it.
+fn php_case() -> Case {
+    let source = root().join("tests/workloads/scripts/piles.php");
+    Case {
+        name: "php".to_owned(),
+        line: marked_line(&source, "keeps sessions"),
+        command: Box::new(move || Language::Php.debian().command(&source, root())),
+        holder: "Shop::$SESSIONS (array",
+        type_name: "Session",
+        modes: ["sessions", "healthy"],
+    }
+}
+
 pub fn run(options: &Options, targets: &mut Targets) {
     let mut cases: Vec<Case> = go_cases().into_iter().chain(java_cases()).collect();
+    cases.push(php_case());
     cases.retain(|case| options.wants_case(&case.name));
     // Builds come first, so that they disturb no run.
     cases.iter().for_each(|case| drop((case.command)()));
-    let inputs: Vec<_> = cases.iter().flat_map(|case| [(case, "map"), (case, "bounded")]).collect();
+    let inputs: Vec<_> =
+        cases.iter().flat_map(|case| case.modes.map(|mode| (case, mode))).collect();
     let runs =
         parallel::map(options.jobs.unwrap_or(12), &inputs, |&(case, mode)| watch(case, mode));
 

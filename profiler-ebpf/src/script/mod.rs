@@ -6,6 +6,7 @@
 mod asgi;
 pub mod go;
 mod perl;
+mod php;
 mod python;
 mod ruby;
 mod threads;
@@ -64,6 +65,7 @@ pub fn capture(plan: &ScriptPlan, sample: &Sample, stack: *mut ScriptStack, scra
         language::RUBY => ruby::walk(plan, &mut thread.script_thread, frames, [first, second]),
         language::PERL => perl::walk(plan, frames, first),
         language::GO => go::walk(plan, sample, frames),
+        language::PHP => php::walk(plan, frames, first),
         _ => {}
     }
 }

@@ -196,17 +196,20 @@ fn examine(pid: Pid) -> Findings {
         )
     }));
     let interpreter = Script::open(&space, thread).map(|opened| match opened {
-        Ok(script) => Finding::Works(format!("its {:?} frames can be read", script.language())),
+        Ok(script) => Finding::Works(format!("its {} frames can be read", script.language())),
         Err((language, Unfit::NotStarted)) => {
-            limited(format!("{language:?} is loaded, but not started"), "try again once it runs")
+            limited(format!("{language} is loaded, but not started"), "try again once it runs")
         }
         Err((language, Unfit::Unknown(cause))) => limited(
-            format!("its {language:?} frames cannot be read: {cause}"),
+            format!("its {language} frames cannot be read: {cause}"),
             "its stacks have native frames only",
         ),
     });
+    let is_read = matches!(interpreter, Some(Finding::Works(_)));
     findings.extend(interpreter.map(|finding| ("interpreter", finding)));
-    findings.extend(runtime(managed, &space).map(|finding| ("runtime", finding)));
+    let mut unread = modules.iter().filter(|it| !is_read || it.interpreter().is_none());
+    let unread = unread.find_map(|module| module.unread_runtime());
+    findings.extend(runtime(managed, unread).map(|finding| ("runtime", finding)));
     findings.push((
         "unwinding",
         match names(|module| module.unwind_table().is_none() && !module.layout.is_go()) {
@@ -236,20 +239,20 @@ fn examine(pid: Pid) -> Findings {
 
 fn runtime(
     managed: Option<Result<Managed, (Language, Unfit)>>,
-    space: &AddressSpace,
+    unread: Option<&str>,
 ) -> Option<Finding> {
     let hint = "its growth is reported and its native code is judged, but a leak in that heap gets no line";
     Some(match managed {
         Some(Ok(it)) => match it.heap.limitation() {
             Some(cause) => limited(cause, hint),
-            None => Finding::Works(format!("its {:?} heap can be read", it.heap.language())),
+            None => Finding::Works(format!("its {} heap can be read", it.heap.language())),
         },
         Some(Err((language, Unfit::NotStarted))) => {
-            limited(format!("{language:?} is loaded, but not started"), "try again once it runs")
+            limited(format!("{language} is loaded, but not started"), "try again once it runs")
         }
         Some(Err((language, Unfit::Unknown(cause)))) => {
-            limited(format!("its {language:?} heap cannot be read: {cause}"), hint)
+            limited(format!("its {language} heap cannot be read: {cause}"), hint)
         }
-        None => limited(format!("its {} heap cannot be read", space.unread_runtime()?), hint),
+        None => limited(format!("its {} heap cannot be read", unread?), hint),
     })
 }

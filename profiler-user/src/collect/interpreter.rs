@@ -72,7 +72,7 @@ impl InterpreterReader {
                     self.script = Some(Box::new(script));
                     let partial = || {
                         format!(
-                            "the state of its {language:?} garbage collector is not laid out as expected, so full collections are not counted, and garbage is told from a leak by a census alone"
+                            "the state of its {language} garbage collector is not laid out as expected, so full collections are not counted, and garbage is told from a leak by a census alone"
                         )
                     };
                     return if is_partial { Err(partial()) } else { Ok(None) };
@@ -93,8 +93,14 @@ impl InterpreterReader {
         };
         self.is_refused = true;
         Err(format!(
-            "its {language:?} frames cannot be read: {cause}. Its stacks have native frames only"
+            "its {language} frames cannot be read: {cause}. Its stacks have native frames only"
         ))
+    }
+
+    /// The name of a runtime in the process whose heap memtide cannot read.
+    pub fn unread_runtime(&self, space: &AddressSpace) -> Option<&'static str> {
+        let mut unread = space.modules().filter(|it| self.is_refused || it.interpreter().is_none());
+        unread.find_map(|module| module.unread_runtime())
     }
 
     pub fn read_collections(&mut self, now: Moment) -> Option<Collections> {

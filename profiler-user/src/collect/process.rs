@@ -120,13 +120,13 @@ impl Followed {
         let is_unread = self.managed.runtime.is_none()
             && !self.managed.is_refused()
             && !self.managed.is_pending();
-        self.sampler.as_ref().filter(|_| is_unread)?.space().unread_runtime()
+        self.interpreter.unread_runtime(self.sampler.as_ref().filter(|_| is_unread)?.space())
     }
 
     /// A runtime's heap that cannot be read would be taken for mappings that hold everything.
     fn takes_census(&self) -> bool {
         let is_known = |space: &AddressSpace| {
-            let is_plain = || !space.is_go() && space.unread_runtime().is_none();
+            let is_plain = || !space.is_go() && self.interpreter.unread_runtime(space).is_none();
             self.managed.heap().map_or_else(is_plain, |heap| heap.limitation().is_none())
         };
         self.member.policy.heap != HeapMode::Off

@@ -231,6 +231,9 @@ pub fn observe_size(followed: &mut Followed, out: &mut Outbox) {
         let open_files = followed.vitals.latest.and_then(|vitals| vitals.open_fds);
         let lazily_freed = followed.vitals.sharing.map_or(0, |sharing| sharing.lazily_freed);
         let live = followed.managed.size().map(|live| live.saturating_sub(lazily_freed));
+        // What a request's end frees is no leak, however long the request takes.
+        let passing = followed.interpreter.script.as_ref().and_then(|it| it.request_bytes());
+        let live = live.or(passing.map(|passing| bytes.saturating_sub(passing)));
         let (bytes, whole_bytes) = (live.unwrap_or(bytes), live.and(Some(bytes)));
         followed.observe([Observation::Size { bytes, whole_bytes, open_files }], out);
     }

@@ -291,8 +291,11 @@ impl Sampler {
             {
                 Purpose::Pool
             }
-            (Sampled::Mapped { .. }, Some(script)) if script.is_pool_mapping(native) => {
-                Purpose::Pool
+            (Sampled::Mapped { range, .. }, Some(script))
+                if let Some(purpose) =
+                    script.purpose_of_mapping(native, range.end - range.start) =>
+            {
+                purpose
             }
             (Sampled::Mapped { .. } | Sampled::Remapped { .. }, _)
                 if native.is_unread_runtimes() =>

@@ -48,6 +48,7 @@ pub enum Runtime {
     Perl,
     Go,
     Java,
+    Php,
 }
 
 impl From<Option<Language>> for Runtime {
@@ -59,6 +60,7 @@ impl From<Option<Language>> for Runtime {
             Some(Language::Perl) => Self::Perl,
             Some(Language::Go) => Self::Go,
             Some(Language::Java) => Self::Java,
+            Some(Language::Php) => Self::Php,
         }
     }
 }

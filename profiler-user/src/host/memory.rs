@@ -142,17 +142,19 @@ impl PageMap {
         Ok(used * pages / MAX_PAGES_READ * PAGE_BYTES)
     }
 
-    /// Which of sixteen pages are resident, and neither a file's nor shared memory.
-    pub fn own_pages(&self, first: Address) -> u16 {
+    /// Which of sixteen pages are resident. A file's and shared memory count only `with_shared`.
+    pub fn resident_pages(&self, first: Address, with_shared: bool) -> u16 {
+        let unwanted = if with_shared { 0 } else { FILE_OR_SHARED };
         let mut entries = [0u64; u16::BITS as usize];
         // Those that cannot be read stay zero.
         let _ = self.0.read_at(
             bytemuck::cast_slice_mut(&mut entries),
             first.0 / PAGE_BYTES * size_of::<u64>() as u64,
         );
-        entries.iter().rev().fold(0, |bits, entry| {
-            bits << 1 | u16::from(entry & (PRESENT | FILE_OR_SHARED) == PRESENT)
-        })
+        entries
+            .iter()
+            .rev()
+            .fold(0, |bits, entry| bits << 1 | u16::from(entry & (PRESENT | unwanted) == PRESENT))
     }
 
     fn used_pages(&self, first: u64, pages: u64, unwanted: u64) -> io::Result<u64> {

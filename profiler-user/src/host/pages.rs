@@ -58,19 +58,21 @@ pub struct Pages {
     map: PageMap,
     meter: Box<dyn Meter>,
     pub is_stopped: bool,
+    pub with_shared: bool,
 }
 
 impl Pages {
     pub fn open(thread: Pid, meter: Box<dyn Meter>) -> io::Result<Self> {
         let (contents, map) = (Contents::open(thread)?, PageMap::open(thread)?);
-        Ok(Self { contents, map, meter, is_stopped: false })
+        Ok(Self { contents, map, meter, is_stopped: false, with_shared: false })
     }
 
     /// Makes `block` the one with this number, with none of it loaded.
     pub fn begin(&mut self, block: &mut Block, number: u64) {
         self.note(0);
         let address = Address(number * BLOCK_BYTES);
-        let present = if self.is_stopped { 0 } else { self.map.own_pages(address) };
+        let present =
+            if self.is_stopped { 0 } else { self.map.resident_pages(address, self.with_shared) };
         (block.number, block.loaded, block.present) = (number, 0, present);
     }
 

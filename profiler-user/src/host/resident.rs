@@ -59,6 +59,12 @@ impl Resident {
         self.slots.iter_mut().for_each(|slot| slot.block.number = u64::MAX);
     }
 
+    /// From now on, also reads the pages that it shares, if it has touched them.
+    pub fn include_shared_pages(&mut self) {
+        self.pages.with_shared = true;
+        self.forget_pages();
+    }
+
     /// Whether its meter has ended the reading.
     pub fn is_stopped(&self) -> bool {
         self.pages.is_stopped

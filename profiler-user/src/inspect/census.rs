@@ -88,8 +88,10 @@ pub fn take(request: &Request, meter: impl Meter + 'static) -> Result<Answer> {
         sites: &request.sites,
     };
     let mut sums = Sums::new(names, &paths);
-    let specimens = sums.add_objects();
-    let lengths = sums.add_containers(&mut notes, &request.key);
+    let (specimens, lengths) = match sums.names.reading.serves_requests {
+        true => Default::default(),
+        false => (sums.add_objects(), sums.add_containers(&mut notes, &request.key)),
+    };
     let blocks = sums.holders_of_blocks(&notes);
     let found = notes.objects.iter().filter_map(|(&address, &path)| Some((address, path?)));
     let objects = found.map(|(address, path)| (Address(address), sums.holder(path))).collect();

@@ -56,6 +56,8 @@ struct Reading {
     memory: Resident,
     space: AddressSpace,
     script: Option<(Language, Box<dyn Objects>)>,
+    /// Whether its script's objects all go at the end of each request.
+    serves_requests: bool,
     names: HashMap<Class, String>,
 }
 
@@ -104,7 +106,9 @@ impl Reading {
         let mut space = AddressSpace::default();
         space.refresh(thread, &mut Modules::default());
         // If its stacks cannot be read, neither can its objects. A notice has said so already.
-        let script = Script::open(&space, thread).and_then(Result::ok).and_then(|script| {
+        let script = Script::open(&space, thread).and_then(Result::ok);
+        let serves_requests = script.as_ref().is_some_and(|it| it.request_bytes().is_some());
+        let script = script.and_then(|script| {
             let (module, language) = (script.module(), script.language());
             let address_of = |name: &str| space.interpreter_symbol(module, name);
             let linked = Linked {
@@ -122,7 +126,7 @@ impl Reading {
                     .ok()?,
             ))
         });
-        Ok(Self { thread, memory, space, script, names: HashMap::new() })
+        Ok(Self { thread, memory, space, script, serves_requests, names: HashMap::new() })
     }
 
     fn counting(&self) -> Option<Counting> {

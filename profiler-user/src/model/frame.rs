@@ -41,6 +41,16 @@ pub enum Language {
     Perl,
     Go,
     Java,
+    Php,
+}
+
+impl std::fmt::Display for Language {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Php => formatter.write_str("PHP"),
+            _ => write!(formatter, "{self:?}"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

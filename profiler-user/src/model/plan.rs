@@ -7,8 +7,8 @@ use std::time::Duration;
 
 // A walker's plan is only offsets, which would gain nothing by a second form.
 pub use profiler_common::{
-    Collector, GoFields, NO_FIELD, PerlFields, PythonFields, RubyFields, ScriptPlan, ThreadList,
-    language,
+    Collector, GoFields, NO_FIELD, PerlFields, PhpFields, PythonFields, RubyFields, ScriptPlan,
+    ThreadList, language,
 };
 
 use super::ids::{Address, FileOffset, Pid, ProcessId, TargetSet};

@@ -76,6 +76,7 @@ const INSTALLED_PACKAGES: &[&str] = &[
 
 /// Where packages of scripts are installed, beside `INSTALLED_PACKAGES`.
 const PERL_PACKAGES: &[&str] = &["/perl5/", "/site_perl/", "/vendor_perl/"];
+const PHP_PACKAGES: &[&str] = &["/vendor/", "/usr/share/php/"];
 /// Parts of the paths of sources that a build has fetched, or takes from the system.
 const DEPENDENCY_SOURCES: &[&str] =
     &["/registry/src/", "/git/checkouts/", "/usr/include/", "/third_party/"];
@@ -209,6 +210,8 @@ pub fn is_package(path: &str) -> bool {
     let is_built_extension = name.contains(".cpython-") || name.ends_with(".abi3.so");
     is_shared_library
         || is_built_extension
+        || (name.ends_with(".php") && PHP_PACKAGES.iter().any(|part| path.contains(part)))
+        || (name.ends_with(".so") && folder.contains("/php/"))
         || INSTALLED_PACKAGES.iter().chain(PERL_PACKAGES).any(|part| path.contains(part))
 }
 

@@ -1,4 +1,6 @@
 //! Runtimes that keep a garbage-collected heap of their own, which memtide cannot read.
+//!
+//! PHP is one of them only in a version or a build that is not known.
 
 use super::managed::jvm;
 

@@ -22,6 +22,11 @@ impl RawStack {
         })
     }
 
+    /// Whether an interpreter called the function at the top. It may be an allocator too.
+    fn is_interpreters(&self) -> bool {
+        matches!(self.spots.get(1), Some(Spot::InFile(module, _)) if module.interpreter().is_some())
+    }
+
     /// A frame that has no name yet keeps its module and offset.
     pub fn named(&self) -> NamedStack {
         let is_script = self.has_lines();
@@ -73,7 +78,7 @@ impl RawStack {
             .hash(&mut hasher);
         let purpose = match (self.purpose, plumbing::maps_for_allocator(&code)) {
             (Purpose::Plain, true) => Purpose::Allocator,
-            (Purpose::OneBlock, false) => Purpose::Plain,
+            (Purpose::OneBlock, false) if !self.is_interpreters() => Purpose::Plain,
             (known, _) => known,
         };
         let blame = Blame { culprit: CulpritId(hasher.finish()), purpose, is_script };
@@ -132,7 +137,8 @@ fn is_librarys(frame: &Frame, stack: &[&Frame]) -> bool {
 }
 
 fn is_entry(function: &str) -> bool {
-    ["main", "main.main", "_start", "<module>", "<main>", "<top (required)>"].contains(&function)
+    ["main", "main.main", "_start", "<module>", "<main>", "<top (required)>", "{main}"]
+        .contains(&function)
 }
 
 fn is_own_code(spot: &Spot, frame: &Frame, is_script: bool) -> bool {

@@ -11,7 +11,7 @@ use super::space::AddressSpace;
 use super::symbolizer::{MAX_NAME_BYTES, shorten_path};
 use super::unwind::{RawStack, Spot};
 use crate::host::memory::Contents;
-use crate::model::frame::{Language, ScriptLine};
+use crate::model::frame::{Language, Purpose, ScriptLine};
 use crate::model::ids::{Moment, Pid};
 use crate::model::plan::ScriptPlan;
 use crate::model::reading::Collections;
@@ -113,9 +113,14 @@ impl Script {
                     .any(|spot| self.is_in(spot, self.kind.pool_makers)))
     }
 
-    /// Whether the interpreter itself called `mmap`, which it does for pools.
-    pub fn is_pool_mapping(&self, native: &RawStack) -> bool {
-        native.spots.get(1).is_some_and(|spot| self.is_own(spot))
+    /// `None` unless the interpreter itself called `mmap`, which it mostly does for pools.
+    pub fn purpose_of_mapping(&self, native: &RawStack, bytes: u64) -> Option<Purpose> {
+        native.spots.get(1).filter(|spot| self.is_own(spot))?;
+        Some(if self.interpreter.maps_one_block(bytes) { Purpose::OneBlock } else { Purpose::Pool })
+    }
+
+    pub fn request_bytes(&self) -> Option<u64> {
+        self.interpreter.request_bytes(&self.memory)
     }
 
     fn is_caller(&self, native: &RawStack) -> bool {
@@ -146,7 +151,14 @@ impl Script {
     ) -> RawStack {
         let is_one_each = self.interpreter.has_loop_per_frame();
         let ends_run = |step: &ScriptStep| is_one_each || matches!(step, ScriptStep::Entry(_));
-        let mut runs = copy.steps.split_inclusive(ends_run).peekable();
+        let mut steps = copy.steps.clone();
+        let mut innermost = native.spots.iter().take_while(|it| !self.is_in(it, self.kind.loops));
+        if let Some(ScriptStep::Frame { code, position }) = steps.first_mut()
+            && innermost.any(|spot| matches!(spot, Spot::Anonymous(_)))
+        {
+            *position = self.interpreter.position_under_jit(*code, *position);
+        }
+        let mut runs = steps.split_inclusive(ends_run).peekable();
         let knows_loops = self.kind.loops.iter().any(|name| self.module.symbol(name).is_some());
         let (mut spots, mut is_at_top) = (Vec::new(), true);
         for (index, (spot, extent)) in native.spots.iter().zip(extents).enumerate() {

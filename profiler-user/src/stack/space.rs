@@ -117,10 +117,6 @@ impl AddressSpace {
         self.mappings.iter().map(|(_, module)| module)
     }
 
-    pub fn unread_runtime(&self) -> Option<&'static str> {
-        self.modules().find_map(|module| module.unread_runtime())
-    }
-
     pub fn is_go(&self) -> bool {
         self.modules().any(|module| module.layout.is_go())
     }

@@ -2,6 +2,7 @@
 
 mod go;
 mod perl;
+mod php;
 mod python;
 mod ruby;
 
@@ -25,6 +26,8 @@ pub enum Headers {
     Ruby { ruby: PathBuf, source: Option<PathBuf> },
     /// From the folder CORE of a build with threads
     Perl { core: PathBuf },
+    /// From the folder that holds main and Zend, of a build without thread safety
+    Php { include: PathBuf },
     /// From a release's `go` command
     Go { go: PathBuf },
 }
@@ -52,6 +55,7 @@ pub fn run(headers: &Headers) -> Result<()> {
         Headers::Python { include } => python::stub(include),
         Headers::Ruby { ruby, source } => ruby::stub(ruby, source.as_deref(), scratch.path())?,
         Headers::Perl { core } => perl::stub(core, scratch.path())?,
+        Headers::Php { include } => php::stub(include),
     };
     let (source, object) = (scratch.path().join("stub.c"), scratch.path().join("stub.o"));
     let [major, minor] = stub.version;

@@ -23,6 +23,10 @@ pub fn starman() -> Server {
     shop(App::starman(&workload("shop.pl")))
 }
 
+pub fn php_fpm() -> Server {
+    shop(App::php_fpm(&workload("shop.php"), ""))
+}
+
 pub fn node() -> Server {
     shop(App::node(&workload("shop.js")))
 }

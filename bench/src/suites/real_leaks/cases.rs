@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use memtide_tests::Language::{Perl, Python, Ruby};
+use memtide_tests::Language::{Perl, Php, Python, Ruby};
 
 use super::package::Package;
 
@@ -266,5 +266,45 @@ pub const ALL: &[Case] = &[
         workload: "AutoArena.java",
         functions: &[],
         small_objects: false,
+    },
+    Case {
+        name: "php-nullsafe",
+        report: "https://bugs.php.net/bug.php?id=81216",
+        package: Package::Interpreter(Php),
+        leaking: "8.1.0",
+        fixed: "8.1.5",
+        workload: "nullsafe_name.php",
+        functions: &[],
+        small_objects: true,
+    },
+    Case {
+        name: "php-iterators",
+        report: "https://github.com/php/php-src/pull/8107",
+        package: Package::Interpreter(Php),
+        leaking: "8.1.0",
+        fixed: "8.1.5",
+        workload: "filter_iterators.php",
+        functions: &[],
+        small_objects: true,
+    },
+    Case {
+        name: "php-wrapper",
+        report: "https://github.com/php/php-src/issues/8548",
+        package: Package::Interpreter(Php),
+        leaking: "8.1.13",
+        fixed: "8.5.9",
+        workload: "stream_wrapper.php",
+        functions: &[],
+        small_objects: true,
+    },
+    Case {
+        name: "php-weakmap",
+        report: "https://github.com/php/php-src/issues/10043",
+        package: Package::Interpreter(Php),
+        leaking: "8.1.13",
+        fixed: "8.5.9",
+        workload: "weak_map.php",
+        functions: &[],
+        small_objects: true,
     },
 ];

@@ -95,7 +95,7 @@ impl ManagedReader {
         };
         self.is_refused = true;
         let message = format!(
-            "its {language:?} heap cannot be read: {cause}. A leak there gets no line, and native code is still judged"
+            "its {language} heap cannot be read: {cause}. A leak there gets no line, and native code is still judged"
         );
         member.notice("unknown_runtime", message, out);
         None

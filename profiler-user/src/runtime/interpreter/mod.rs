@@ -4,6 +4,7 @@
 //! before it is trusted, so a version or a build that differs is refused instead of misread.
 
 mod perl;
+pub(super) mod php;
 mod python;
 mod ruby;
 
@@ -18,9 +19,9 @@ use crate::model::ids::Address;
 use crate::model::plan::ScriptPlan;
 use crate::model::reading::Collections;
 
-const KINDS: [&Kind; 3] = [&python::KIND, &ruby::KIND, &perl::KIND];
+const KINDS: [&Kind; 4] = [&python::KIND, &ruby::KIND, &perl::KIND, &php::KIND];
 #[cfg(test)]
-pub(super) const LAYOUTS: [&str; 3] = [python::LAYOUTS, ruby::LAYOUTS, perl::LAYOUTS];
+pub(super) const LAYOUTS: [&str; 4] = [python::LAYOUTS, ruby::LAYOUTS, perl::LAYOUTS, php::LAYOUTS];
 /// Longer names and paths are cut.
 const MAX_TEXT_BYTES: usize = 1024;
 
@@ -65,6 +66,18 @@ pub trait Interpreter {
     /// Whether it asks `malloc` for blocks of this size on behalf of all small objects.
     fn is_pool_size(&self, _: u64) -> bool {
         false
+    }
+    /// Whether a mapping of this size that it makes is for one large block, and so no pool.
+    fn maps_one_block(&self, _: u64) -> bool {
+        false
+    }
+    /// What the request in hand has allocated, where a request's end frees all of that.
+    fn request_bytes(&self, _: &Memory) -> Option<u64> {
+        None
+    }
+    /// What is still sure of a frame's position while code runs that its JIT has made.
+    fn position_under_jit(&self, _code: u64, position: u64) -> u64 {
+        position
     }
 }
 
@@ -173,6 +186,7 @@ mod tests {
         assert!(layout::<python::Layout>(python::LAYOUTS, "3.11").is_ok());
         assert!(layout::<ruby::Layout>(ruby::LAYOUTS, "3.1").is_ok());
         assert!(layout::<perl::Layout>(perl::LAYOUTS, "5.36").is_ok());
+        assert!(layout::<php::Layout>(php::LAYOUTS, "8.2").is_ok());
         let refusal = Unfit::Unknown("memtide does not know version 3.7".to_owned());
         assert_eq!(layout::<python::Layout>(python::LAYOUTS, "3.7").err(), Some(refusal));
     }

@@ -4,6 +4,7 @@
 //! The heap changes while it is read, so anything that fails an object's checks is ignored.
 
 mod perl;
+mod php;
 mod python;
 mod ruby;
 mod slots;
@@ -28,12 +29,15 @@ pub fn open(language: Language, linked: Linked<'_>) -> Result<Box<dyn Objects>, 
         Language::Python => python::open(linked),
         Language::Ruby => ruby::open(linked),
         Language::Perl => perl::open(linked),
+        Language::Php => php::open(linked),
         _ => Err(Unfit::Unknown(format!("{language:?} is no interpreter"))),
     }
 }
 
 pub fn is_of_interest(name: &str) -> bool {
-    [python::SYMBOLS, ruby::SYMBOLS, perl::SYMBOLS].iter().any(|symbols| symbols.contains(&name))
+    [python::SYMBOLS, ruby::SYMBOLS, perl::SYMBOLS, php::SYMBOLS]
+        .iter()
+        .any(|symbols| symbols.contains(&name))
 }
 
 /// Whether a type is one that every program has, and so says little of who holds something.
@@ -41,7 +45,8 @@ pub fn is_common_type(name: &str) -> bool {
     let python = ["list", "dict", "set", "tuple", "cell", "str", "bytes", "int", "float"];
     let ruby = ["Array", "Hash", "String", "Float", INTERNAL_TYPE];
     let perl = ["ARRAY", "HASH", "REF", "SCALAR"];
-    [&python[..], &ruby, &perl].iter().any(|names| names.contains(&name))
+    let php = ["array", "string", "stdClass"];
+    [&python[..], &ruby, &perl, &php].iter().any(|names| names.contains(&name))
         || name.ends_with("[]")
         || plumbing::is_javas_own(name)
 }
@@ -186,7 +191,7 @@ pub struct Variable {
 
 /// Text that is not an identifier may be the target's data, which must not be printed.
 fn identifier(text: String) -> Option<String> {
-    let is_name = text.chars().all(|it| it.is_alphanumeric() || "_.:$@%".contains(it));
+    let is_name = text.chars().all(|it| it.is_alphanumeric() || r"_.:$@%\".contains(it));
     (is_name && !text.is_empty()).then_some(text)
 }
 
@@ -213,6 +218,7 @@ mod tests {
             versions::<python::Layout>(python::LAYOUTS),
             versions::<ruby::Layout>(ruby::LAYOUTS),
             versions::<perl::Layout>(perl::LAYOUTS),
+            versions::<php::Layout>(php::LAYOUTS),
         ];
         assert_eq!(known, interpreter::LAYOUTS.map(versions::<IgnoredAny>));
     }

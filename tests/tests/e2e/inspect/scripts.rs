@@ -1,4 +1,4 @@
-//! The objects of Python, Ruby and Perl, and the variables that hold them.
+//! The objects of Python, Ruby, Perl and PHP, and the variables that hold them.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -58,6 +58,7 @@ fn containers_are_named(interpreter: &Interpreter) {
         Language::Python => ["KEPT", "BY_ID", "chain"],
         Language::Ruby => ["KEPT", "$by_id", "$chain"],
         Language::Perl => ["@kept", "%main::by_id", "$chain"],
+        Language::Php => ["Registry::$kept", "by_id()::$visits", "$chain"],
     };
     for (way, variable) in ["list", "hash", "chain"].into_iter().zip(variables) {
         assert_visits_are_held(retaining_script(interpreter), way, variable);
@@ -70,6 +71,7 @@ fn buffers_count_to_their_objects_and_lead_to_their_line(interpreter: &Interpret
         Language::Python => ("str", "Registry.pages"),
         Language::Ruby => ("String", "Registry"),
         Language::Perl => ("SCALAR", "@Registry::pages"),
+        Language::Php => ("string", "Registry::$pages"),
     };
     let first = &events.of("census")[0];
     assert!(
@@ -77,6 +79,11 @@ fn buffers_count_to_their_objects_and_lead_to_their_line(interpreter: &Interpret
         "{first}"
     );
     assert_within(5.0, "the growth of strings", first.float("bytes_delta"), 400.0 * 20_200.0);
+    // PHP's are not from `malloc`, so they have no site.
+    if interpreter.language == Language::Php {
+        let event = holder_of(&events, |it| it["type_name"] == strings);
+        return assert_eq!(sole_holder(&event)["name"], variable, "{event}");
+    }
     let site = holder_of(&events, |it| it["site"].is_string());
     assert!(
         site.text("location").contains("(retain.") && sole_holder(&site)["name"] == variable,
@@ -122,6 +129,7 @@ interpreters! {
     python: Language::Python.debian(),
     ruby: Language::Ruby.debian(),
     perl: Language::Perl.debian(),
+    php: Language::Php.debian(),
     #[ignore = "part of --full"] python_3_8: Language::Python.version("3.8"),
     #[ignore = "part of --full"] python_3_9: Language::Python.version("3.9"),
     #[ignore = "part of --full"] python_3_10: Language::Python.version("3.10"),
@@ -135,6 +143,19 @@ interpreters! {
     #[ignore = "part of --full"] ruby_4_0: Language::Ruby.version("4.0"),
     #[ignore = "part of --full"] perl_5_32: Language::Perl.version("5.32"),
     #[ignore = "part of --full"] perl_5_44: Language::Perl.version("5.44"),
+    #[ignore = "part of --full"] php_8_1: Language::Php.version("8.1"),
+    #[ignore = "part of --full"] php_8_5: Language::Php.version("8.5"),
+}
+
+#[test]
+fn phps_census_adds_up_to_its_own_count_of_bytes() {
+    let mut script = Process::ready(&mut retaining_script(&Language::Php.debian()));
+    let empty = script.ask("list 0")["used"];
+    let memtide = inspect(script.pid(), "");
+    let used = ["list 100000", "hash 50000", "strings 1000"].map(|order| script.ask(order)["used"]);
+    let counted = conclude(memtide).of("census").total("bytes_delta");
+    // PHP's own list of objects is in its count, and is no type's.
+    assert_within(10.0, "the bytes in use", counted as f64, (used[2] - empty) as f64);
 }
 
 #[test]

@@ -1,6 +1,7 @@
-//! Python, Ruby and Perl: their lines in leaks and profiles, and their collections.
+//! Python, Ruby, Perl and PHP: their lines in leaks and profiles, and their collections.
 
 mod leaks;
+mod php;
 mod piles;
 mod profiles;
 mod servers;
@@ -36,6 +37,7 @@ fn extension(interpreter: &Interpreter) -> (Workload, TempDir) {
         Language::Python => ["-c", "import sysconfig; print(sysconfig.get_path('include'))"],
         Language::Ruby => ["-e", "puts RbConfig::CONFIG.values_at('rubyhdrdir', 'rubyarchhdrdir')"],
         Language::Perl => ["-e", "use Config; print qq($Config{archlibexp}/CORE)"],
+        Language::Php => unimplemented!("its tests call C through FFI"),
     };
     let folders = output_of(Command::new(&interpreter.program).args(query));
     let beside = root().join("tests/workloads/scripts").display().to_string();

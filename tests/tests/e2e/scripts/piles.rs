@@ -23,7 +23,7 @@ fn source(language: Language) -> PathBuf {
     root().join("tests/workloads/scripts/piles").with_extension(language.extension())
 }
 
-fn command(interpreter: &Interpreter, way: &str) -> Command {
+pub fn command(interpreter: &Interpreter, way: &str) -> Command {
     let source = source(interpreter.language);
     let mut command = interpreter.command(&source, source.parent().unwrap());
     command.arg(way).env("SPEED", SPEED);
@@ -31,7 +31,7 @@ fn command(interpreter: &Interpreter, way: &str) -> Command {
 }
 
 #[track_caller]
-fn assert_line(leak: &Value, field: &str, language: Language, comment: &str) {
+pub fn assert_line(leak: &Value, field: &str, language: Language, comment: &str) {
     let place = marked_line(&source(language), comment);
     assert!(
         leak[field].as_str().is_some_and(|it| it.ends_with(&place)),
@@ -46,7 +46,7 @@ fn is_named(event: &Value) -> bool {
 
 /// With default flags but for the window. No other line is named in the next window.
 #[track_caller]
-fn only_leak(command: &mut Command) -> Value {
+pub fn only_leak(command: &mut Command) -> Value {
     let target = Process::ready(command);
     let mut memtide = watch(&target, JUDGE).patient();
     let leak = memtide.wait_for("a leak with a line", is_named);
@@ -57,13 +57,16 @@ fn only_leak(command: &mut Command) -> Value {
 }
 
 #[track_caller]
-fn assert_sessions_are_named(leak: &Value, language: Language) {
+pub fn assert_sessions_are_named(leak: &Value, language: Language) {
     assert_line(leak, "location", language, "keeps sessions");
     // A server loads the script as a module, whose name then comes first.
     let own = |field| leak.text(field).rsplit("::").next().unwrap().trim_start_matches("piles.");
-    let container = ["dict", "Hash", "HASH"][language as usize];
+    let container = ["dict", "Hash", "HASH", "array"][language as usize];
     assert!(own("type_name") == "Session" && leak["holder_kind"] == "variable", "{leak}");
-    assert!(own("holder").starts_with(&format!("SESSIONS ({container}, ")), "{leak}");
+    assert!(
+        own("holder").trim_start_matches('$').starts_with(&format!("SESSIONS ({container}, ")),
+        "{leak}"
+    );
     let holder = leak.text("holder");
     assert!(holder.contains(" entries, +") && leak.text("message").contains(holder), "{leak}");
 }
@@ -90,7 +93,7 @@ pub fn objects_that_no_container_holds_are_named(interpreter: &Interpreter) {
     assert!(leak["type_name"] == "Session" && leak.text("holder").contains("chain"), "{leak}");
 }
 
-fn assert_no_leak(command: &mut Command) {
+pub fn assert_no_leak(command: &mut Command) {
     let target = Process::ready(command);
     let mut memtide = judge(&target);
     memtide.observe(8.0 * WINDOW);

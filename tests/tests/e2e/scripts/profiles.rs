@@ -45,7 +45,7 @@ pub fn cpu_shares_match_the_scripts_split(interpreter: &Interpreter) {
     assert!(report(&events, "--format svg").contains("<title>heavy ("));
 }
 
-fn syscalls_go_to_the_lines_that_make_them(interpreter: &Interpreter) {
+pub fn syscalls_go_to_the_lines_that_make_them(interpreter: &Interpreter) {
     let mut target = start(interpreter, "");
     let mut memtide = watch(&target, "--interval 1s --profile syscalls");
     target.ask("ask");

@@ -68,6 +68,11 @@ fn perl() {
 }
 
 #[test]
+fn php() {
+    in_language(Language::Php);
+}
+
+#[test]
 fn each_has_its_route_and_the_request_lists_its_slowest_calls() {
     let (backends, source) = (Backends::start(), script("faults.py"));
     let app = App::gunicorn(&source, "");

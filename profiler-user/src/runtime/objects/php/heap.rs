@@ -1,0 +1,204 @@
+//! PHP's allocator. A chunk's pages are cut into slots of thirty sizes, or handed out in runs. A block
+//! that no chunk can hold is a mapping of its own.
+//!
+//! No header has its records, so their fields are found by what they hold.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use crate::host::resident::{Resident, WORD};
+use crate::model::reading::PAGE_BYTES;
+use crate::runtime::interpreter::php::CHUNK_BYTES;
+use crate::runtime::objects::{slots, words};
+
+/// The size of each bin's slots, and the pages that it takes at a time.
+#[rustfmt::skip]
+const BINS: [(u64, u64); 30] = [
+    (8, 1), (16, 1), (24, 1), (32, 1), (40, 1), (48, 1), (56, 1), (64, 1), (80, 1), (96, 1),
+    (112, 1), (128, 1), (160, 1), (192, 1), (224, 1), (256, 1), (320, 5), (384, 3), (448, 1),
+    (512, 1), (640, 5), (768, 3), (896, 2), (1024, 2), (1280, 5), (1536, 3), (1792, 7), (2048, 4),
+    (2560, 5), (3072, 3),
+];
+const PAGES: u64 = CHUNK_BYTES / PAGE_BYTES;
+const NEXT_CHUNK: u32 = 8;
+/// The heap's record lies in its first chunk, and has no more words than this.
+const RECORD_WORDS: u64 = 128;
+/// Between the lists of free slots and the first chunk: two sizes, a limit, a flag and the huge blocks.
+const WORDS_AFTER_FREE_SLOTS: u64 = 5;
+/// A chunk has a bit for each page that is in use, and then an entry for each.
+const USED_PAGES_BYTES: u64 = PAGES / 8;
+const IS_RUN: u64 = 1 << 30;
+const IS_SLOTS: u64 = 1 << 31;
+const RUN_PAGES_MASK: u64 = 0x3ff;
+const BIN_MASK: u64 = 0x1f;
+const MAX_CHUNKS: usize = 1 << 16;
+const MAX_FREE_SLOTS_EACH: usize = 20_000;
+
+pub struct Heap {
+    record: u64,
+    /// The address of the record's pointer to the first chunk.
+    first_chunk: u64,
+    /// From a chunk to its entries for pages.
+    entries: u64,
+    /// Ends, by start.
+    huge: BTreeMap<u64, u64>,
+    free: FxHashSet<u64>,
+}
+
+enum Run {
+    Slots { bin: usize },
+    Block { pages: u64 },
+}
+
+impl Heap {
+    /// `block` is any that lies in a chunk.
+    pub fn around(memory: &mut Resident, block: u64) -> Option<Self> {
+        let record = memory.pointer(chunk_of(block), 0);
+        let chunk = Some(chunk_of(record)).filter(|&it| it != 0)?;
+        let mut fields = words(record, RECORD_WORDS).step_by(WORD as usize);
+        let first_chunk = fields.find(|&field| memory.word(field, 0) == chunk)?;
+        // The first page is the chunk's own, and so a run of one.
+        let entries = fields.find(|&field| memory.half(field, 0) == IS_RUN | 1)? - chunk;
+        let (huge, free) = Default::default();
+        let heap = Self { record, first_chunk, entries, huge, free };
+        heap.is_chunk(memory, chunk).then_some(heap)
+    }
+
+    fn is_chunk(&self, memory: &mut Resident, chunk: u64) -> bool {
+        memory.word(chunk, 0) == self.record
+    }
+
+    fn chunks(&self, memory: &mut Resident) -> Vec<u64> {
+        let (mut chunks, mut chunk) = (Vec::new(), chunk_of(self.record));
+        let mut seen = FxHashSet::default();
+        while chunks.len() < MAX_CHUNKS && self.is_chunk(memory, chunk) && seen.insert(chunk) {
+            chunks.push(chunk);
+            chunk = chunk_of(memory.pointer(chunk, NEXT_CHUNK));
+        }
+        chunks
+    }
+
+    fn first_free(&self, memory: &mut Resident, bin: usize) -> u64 {
+        let words_before = WORDS_AFTER_FREE_SLOTS + (BINS.len() - bin) as u64;
+        memory.pointer(self.first_chunk - words_before * WORD, 0)
+    }
+
+    /// Reads its lists of huge blocks and of free slots again.
+    pub fn catch_up(&mut self, memory: &mut Resident) {
+        self.huge.clear();
+        let mut node = memory.pointer(self.first_chunk - WORD, 0);
+        // A node is a start, a size and the next node.
+        while node != 0 && self.huge.len() < MAX_CHUNKS {
+            let start = memory.pointer(node, 0);
+            let is_new = self.huge.insert(start, start + memory.size(node, 8)).is_none();
+            node = if is_new { memory.pointer(node, 16) } else { 0 };
+        }
+        self.free.clear();
+        for bin in 0..BINS.len() {
+            let first = self.first_free(memory, bin);
+            let next = |&slot: &u64| Some(memory.pointer(slot, 0));
+            let list = std::iter::successors(Some(first), next).take_while(|&slot| slot != 0);
+            self.free.extend(list.take(MAX_FREE_SLOTS_EACH));
+        }
+    }
+
+    pub fn owns(&self, memory: &mut Resident, address: u64) -> bool {
+        self.huge_block(address).is_some() || self.is_chunk(memory, chunk_of(address))
+    }
+
+    /// As of the last `catch_up`, and only for the nearest slots of a long list.
+    pub fn was_free(&self, slot: u64) -> bool {
+        self.free.contains(&slot)
+    }
+
+    fn huge_block(&self, address: u64) -> Option<Range<u64>> {
+        let (&start, &end) = self.huge.range(..=address).next_back()?;
+        (address < end).then_some(start..end)
+    }
+
+    fn is_used(&self, memory: &mut Resident, chunk: u64, page: u64) -> bool {
+        memory.byte(chunk + self.entries - USED_PAGES_BYTES + page / 8, 0) >> (page % 8) & 1 == 1
+    }
+
+    /// What begins at a page. An entry with both bits only continues some slots.
+    fn run_at(&self, memory: &mut Resident, chunk: u64, page: u64) -> Option<Run> {
+        let entry = memory.half(chunk + self.entries + 4 * page, 0);
+        let bin = (entry & BIN_MASK) as usize;
+        match entry & (IS_RUN | IS_SLOTS) {
+            IS_SLOTS if bin < BINS.len() => Some(Run::Slots { bin }),
+            IS_RUN => Some(Run::Block { pages: (entry & RUN_PAGES_MASK).max(1) }),
+            _ => None,
+        }
+    }
+
+    /// The slot, run or huge block that an address is in. A slot may be free.
+    pub fn block(&self, memory: &mut Resident, address: u64) -> Option<Range<u64>> {
+        if let Some(block) = self.huge_block(address) {
+            return Some(block);
+        }
+        let (chunk, page) = (chunk_of(address), address % CHUNK_BYTES / PAGE_BYTES);
+        if !self.is_chunk(memory, chunk) || !self.is_used(memory, chunk, page) {
+            return None;
+        }
+        let (first, run) =
+            (1..=page).rev().find_map(|page| Some((page, self.run_at(memory, chunk, page)?)))?;
+        let start = chunk + first * PAGE_BYTES;
+        let (bytes, pages) = run.shape();
+        let block = start + (address - start) / bytes * bytes;
+        Some(block..block + bytes).filter(|it| it.end <= start + pages * PAGE_BYTES)
+    }
+
+    /// Shows each block, and each slot whether it is free or not.
+    pub fn list(&self, memory: &mut Resident, mut show: impl FnMut(&mut Resident, Range<u64>)) {
+        for chunk in self.chunks(memory) {
+            for page in 1..PAGES {
+                let run = self.run_at(memory, chunk, page);
+                let Some(run) = run.filter(|_| self.is_used(memory, chunk, page)) else { continue };
+                let (start, (bytes, pages)) = (chunk + page * PAGE_BYTES, run.shape());
+                for block in (0..pages * PAGE_BYTES / bytes).map(|index| start + index * bytes) {
+                    show(memory, block..block + bytes);
+                }
+            }
+        }
+        self.huge.iter().for_each(|(&start, &end)| show(memory, start..end));
+    }
+
+    /// Where a block of this size begins that is handed out after about `skip` others.
+    pub fn coming_block(&self, memory: &mut Resident, bytes: u64, skip: u64) -> Option<u64> {
+        if let Some(bin) = BINS.iter().position(|&(size, _)| size == bytes) {
+            let first = self.first_free(memory, bin);
+            return slots::nth_free(memory, first, skip);
+        }
+        // A run is cut from the start of a gap, in the first chunk that has one.
+        let (pages, mut places) = (bytes.div_ceil(PAGE_BYTES), Vec::new());
+        for chunk in self.chunks(memory) {
+            let mut gap = 0;
+            for page in 1..PAGES {
+                gap = if self.is_used(memory, chunk, page) { 0 } else { gap + 1 };
+                if gap == pages {
+                    places.push(chunk + (page + 1 - std::mem::take(&mut gap)) * PAGE_BYTES);
+                }
+            }
+            if !places.is_empty() {
+                break;
+            }
+        }
+        places.get((skip as usize).checked_rem(places.len())?).copied()
+    }
+}
+
+impl Run {
+    /// The size of its blocks, and its pages.
+    fn shape(&self) -> (u64, u64) {
+        match *self {
+            Self::Slots { bin } => BINS[bin],
+            Self::Block { pages } => (pages * PAGE_BYTES, pages),
+        }
+    }
+}
+
+fn chunk_of(address: u64) -> u64 {
+    address & !(CHUNK_BYTES - 1)
+}
