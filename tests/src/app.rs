@@ -124,7 +124,11 @@ impl App {
     pub fn node(script: &Path) -> Self {
         let port = free_port();
         Self::start(
-            Command::new(require::program("node")).arg(script).arg(port.to_string()),
+            // Only Debian's own build looks for Debian's modules unasked.
+            Command::new(require::program("node"))
+                .arg(script)
+                .arg(port.to_string())
+                .env("NODE_PATH", "/usr/share/nodejs"),
             port,
             scratch(),
         )

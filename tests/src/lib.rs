@@ -15,6 +15,7 @@ pub mod java;
 mod memtide;
 mod namespace;
 mod nginx;
+pub mod node;
 pub mod opened;
 pub mod parallel;
 mod postgres;

@@ -24,6 +24,7 @@ const PACKAGES: &[&str] = &[
     "libtomcat10-embed-java",         // a healthy server
     "memcached",                      // a healthy server
     "nginx-light",                    // a real server
+    "node-express",                   // a healthy application
     "nodejs",                         // a healthy application
     "perl",                           // scripts
     "php-cli",                        // scripts

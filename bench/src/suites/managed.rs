@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use memtide_tests::java::{self, Java};
-use memtide_tests::{Event, Events, Language, Memtide, Process, Value, go, marked_line, root};
+use memtide_tests::{
+    Event, Events, Language, Memtide, Process, Value, go, marked_line, node, root,
+};
 
 use crate::options::Options;
 use crate::table::Table;
@@ -88,6 +90,22 @@ fn java_cases() -> Vec<Case> {
         .collect()
 }
 
+fn node_case(major: &str) -> Case {
+    let (program, source) = (node::version(major), node::source("shop.js"));
+    Case {
+        name: format!("node-{major}"),
+        line: marked_line(&source, "keeps map"),
+        command: Box::new(move || {
+            let mut node = Command::new(&program);
+            node.arg(&source);
+            node
+        }),
+        holder: "orders (Map",
+        type_name: "Order",
+        modes: ["map", "bounded"],
+    }
+}
+
 /// PHP has no tracing collector, but the same is asked of it.
 fn php_case() -> Case {
     let source = root().join("tests/workloads/scripts/piles.php");
@@ -103,7 +121,7 @@ fn php_case() -> Case {
 
 pub fn run(options: &Options, targets: &mut Targets) {
     let mut cases: Vec<Case> = go_cases().into_iter().chain(java_cases()).collect();
-    cases.push(php_case());
+    cases.extend(node::RELEASES.map(node_case).into_iter().chain([php_case()]));
     cases.retain(|case| options.wants_case(&case.name));
     // Builds come first, so that they disturb no run.
     cases.iter().for_each(|case| drop((case.command)()));

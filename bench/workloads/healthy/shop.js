@@ -44,11 +44,11 @@ function report(number, response) {
   });
 }
 
-const routes = { ready: product, product, session, report };
+exports.routes = { ready: product, product, session, report };
 
-http
-  .createServer((request, response) => {
-    const [, route, number] = request.url.split('/');
-    routes[route](Number(number), response);
-  })
-  .listen(Number(process.argv[2]), '127.0.0.1');
+function answer(request, response) {
+  const [, route, number] = request.url.split('/');
+  exports.routes[route](Number(number), response);
+}
+
+if (require.main === module) http.createServer(answer).listen(Number(process.argv[2]), '127.0.0.1');

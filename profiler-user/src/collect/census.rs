@@ -156,8 +156,8 @@ pub fn observation(
     for site in &request.sites {
         for (block, count) in &site.blocks {
             // A managed heap's answer has only what can be reached.
-            let is_live =
-                request.heap.is_some() || live.is_some_and(|live| live.site_of(block).is_some());
+            let is_live = request.heap.as_ref().is_some_and(|heap| !heap.has_types())
+                || live.is_some_and(|live| live.site_of(block).is_some());
             if let Some((holder, type_name)) = answer.blocks.get(&block.address).filter(|_| is_live)
             {
                 *sums.entry((holder, site.id, type_name)).or_default() += block.size as f64 * count;

@@ -71,7 +71,7 @@ impl Inspection {
         let emitter = &mut daemon.emitter;
         emitter.read_clock();
         if findings.census.is_empty() {
-            let message = "its types cannot be counted: it runs no interpreter or JVM that memtide can read, and no sampled block has a C++ class. Its holders are native ones";
+            let message = "its types cannot be counted: it runs no interpreter, JVM or Node.js that memtide can read, and no sampled block has a C++ class. Its holders are native ones";
             emitter.notice(Some(&process), "no_census", message);
         }
         if swapped > 0 {

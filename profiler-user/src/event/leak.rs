@@ -49,6 +49,7 @@ pub enum Runtime {
     Go,
     Java,
     Php,
+    Node,
 }
 
 impl From<Option<Language>> for Runtime {
@@ -61,6 +62,7 @@ impl From<Option<Language>> for Runtime {
             Some(Language::Go) => Self::Go,
             Some(Language::Java) => Self::Java,
             Some(Language::Php) => Self::Php,
+            Some(Language::Node) => Self::Node,
         }
     }
 }

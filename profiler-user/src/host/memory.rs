@@ -50,7 +50,7 @@ pub struct Region {
     pub is_accessible: bool,
     pub is_writable: bool,
     pub is_shared: bool,
-    is_code: bool,
+    pub is_code: bool,
     pub offset: FileOffset,
     pub inode: u64,
     pub path: String,

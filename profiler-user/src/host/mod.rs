@@ -1,6 +1,7 @@
 //! Reads `/proc`, cgroup files, containers' names, and a target's memory and files.
 //! It writes to none of them.
 
+pub mod addresses;
 pub mod cgroup;
 pub mod containers;
 pub mod files;

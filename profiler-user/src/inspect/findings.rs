@@ -7,6 +7,7 @@ use indicatif::ProgressBar;
 
 use super::classes::Classes;
 use super::holders::Names;
+use super::managed::counted;
 use super::notes::Notes;
 use super::paths::{Paths, Step};
 use super::types::TypeCounts;
@@ -48,6 +49,10 @@ impl Findings {
         progress: ProgressBar,
     ) -> Result<Self> {
         if let Some(heap) = super::typed_heap(thread) {
+            if let Some(census) = heap.own_census() {
+                let process = (thread, heap.language(), before);
+                return counted::findings(census, process, sites, still_live, limits, progress);
+            }
             still_live();
             return super::managed::findings(&*heap, thread, before, limits, progress);
         }

@@ -2,7 +2,6 @@
 //!
 //! The process is neither stopped nor written to, so all that comes of this is an estimate.
 
-mod addresses;
 mod areas;
 mod cells;
 pub mod census;
@@ -37,8 +36,8 @@ use self::paths::{Paths, Step};
 pub use self::site::Site;
 use self::trace::Trace;
 pub use self::types::TypeCounts;
-use crate::host::process;
 use crate::host::resident::{Meter, Resident, WORD};
+use crate::host::{addresses, process};
 use crate::model::census::Amount;
 use crate::model::failure::Failure;
 use crate::model::frame::Language;
@@ -82,7 +81,10 @@ fn typed_heap(thread: Pid) -> Option<Arc<dyn Heap>> {
 /// What the objects of a script or a managed heap are now. Empty for any other program.
 pub fn count_types(thread: Pid, progress: ProgressBar) -> Result<TypeCounts> {
     if let Some(heap) = typed_heap(thread) {
-        return managed::count_types(&*heap, thread, progress);
+        return match heap.own_census() {
+            Some(census) => managed::counted::count_types(census, thread, progress),
+            None => managed::count_types(&*heap, thread, progress),
+        };
     }
     let mut reading = Reading::open(thread, progress)?;
     let Some(counting) = reading.counting() else { return Ok(TypeCounts::default()) };

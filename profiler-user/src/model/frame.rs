@@ -42,12 +42,14 @@ pub enum Language {
     Go,
     Java,
     Php,
+    Node,
 }
 
 impl std::fmt::Display for Language {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Php => formatter.write_str("PHP"),
+            Self::Node => formatter.write_str("Node.js"),
             _ => write!(formatter, "{self:?}"),
         }
     }

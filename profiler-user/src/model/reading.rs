@@ -191,6 +191,9 @@ pub struct ManagedSize {
     /// The stacks that the runtime keeps among its heap's pages.
     pub stack_bytes: u64,
     pub limit_bytes: Option<u64>,
+    /// What its objects own outside it, which their collection frees too.
+    #[serde(default)]
+    pub buffer_bytes: u64,
     /// Whether `live_bytes` may include garbage that only a fuller collection frees.
     pub has_old_garbage: bool,
 }

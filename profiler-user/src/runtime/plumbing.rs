@@ -188,6 +188,7 @@ pub fn is_system_library(path: &str) -> bool {
 pub fn is_script_library(path: &str) -> bool {
     let has_any = |parts: &[&str]| parts.iter().any(|part| path.contains(part));
     (has_any(SCRIPT_LIBRARIES) && !has_any(INSTALLED_PACKAGES))
+        || path.starts_with("node:")
         || (path.ends_with(".java") && is_javas_own(path))
 }
 
@@ -210,6 +211,8 @@ pub fn is_package(path: &str) -> bool {
     let is_built_extension = name.contains(".cpython-") || name.ends_with(".abi3.so");
     is_shared_library
         || is_built_extension
+        || path.contains("/node_modules/")
+        || path.starts_with("/usr/share/nodejs/")
         || (name.ends_with(".php") && PHP_PACKAGES.iter().any(|part| path.contains(part)))
         || (name.ends_with(".so") && folder.contains("/php/"))
         || INSTALLED_PACKAGES.iter().chain(PERL_PACKAGES).any(|part| path.contains(part))

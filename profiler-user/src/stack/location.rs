@@ -149,6 +149,7 @@ fn is_own_code(spot: &Spot, frame: &Frame, is_script: bool) -> bool {
         Spot::InFile(module, _)
             if is_script
                 && (module.interpreter().is_some()
+                    || module.has_v8()
                     || plumbing::is_script_library(&module.path)) =>
         {
             false

@@ -1,5 +1,6 @@
 //! A process's managed runtime: finds it, and unwinds its stacks.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -16,10 +17,11 @@ use crate::model::frame::{Language, Purpose, ScriptLine};
 use crate::model::ids::{Address, LinkAddress, Pid};
 use crate::model::plan::Placement;
 use crate::model::record::{ScriptStep, StackCopy};
-use crate::runtime::interpreter::{Memory, Unfit};
+use crate::runtime::interpreter::{Linked, Memory, Unfit};
 use crate::runtime::managed::Heap;
 use crate::runtime::managed::go::Go;
 use crate::runtime::managed::jvm::{self, Jvm};
+use crate::runtime::managed::v8::{self, Frames, V8};
 use crate::runtime::objects::Class;
 
 pub struct Managed {
@@ -27,18 +29,25 @@ pub struct Managed {
     pub memory: Memory,
     pub module: Rc<Module>,
     code: GeneratedCode,
+    /// V8's, which keep frame pointers and so are named after they are unwound.
+    frames: Option<RefCell<Frames>>,
 }
 
 impl Managed {
     /// Whether a process's code is worth opening, when nothing else is asked about it.
     pub fn may_be_in(thread: Pid, mappings: &[CodeMapping]) -> bool {
         let program = || mappings.first().and_then(|it| files::open_mapped(thread, &it.range).ok());
-        mappings.iter().any(|mapping| mapping.path.ends_with(jvm::FILE_NAME))
+        mappings
+            .iter()
+            .any(|mapping| mapping.path.ends_with(jvm::FILE_NAME) || v8::may_be_at(&mapping.path))
             || program().and_then(|file| Layout::read(&file)).is_some_and(|layout| layout.is_go())
     }
 
     /// `None` if the process has no such runtime. A library that Go has built does not count.
     pub fn open(space: &AddressSpace, thread: Pid) -> Option<Result<Self, (Language, Unfit)>> {
+        if let Some(module) = space.modules().find(|module| module.has_v8()) {
+            return Some(Self::open_node(space, module, thread).map_err(|it| (Language::Node, it)));
+        }
         let (module, language, heap) =
             match space.modules().find(|it| it.symbol(jvm::MARKER).is_some()) {
                 Some(module) => (module, Language::Java, open_jvm(space, module, thread)),
@@ -53,9 +62,24 @@ impl Managed {
                 memory: memory(thread)?,
                 module: module.clone(),
                 code: GeneratedCode::default(),
+                frames: None,
             })
         });
         Some(opened.map_err(|unfit| (language, unfit)))
+    }
+
+    fn open_node(space: &AddressSpace, module: &Rc<Module>, thread: Pid) -> Result<Self, Unfit> {
+        let mut pages = Resident::open(thread, Unmetered).map_err(|_| Unfit::NotStarted)?;
+        let address_of = |name: &str| space.loaded_address(module, module.symbol(name)?.address);
+        let heap =
+            V8::open(&Linked { memory: &memory(thread)?, address_of: &address_of }, &mut pages)?;
+        Ok(Self {
+            frames: Some(RefCell::new(heap.frames(pages, memory(thread)?))),
+            heap: Arc::new(heap),
+            memory: memory(thread)?,
+            module: module.clone(),
+            code: GeneratedCode::default(),
+        })
     }
 
     /// A stack of one line, which no thread was seen at.
@@ -71,6 +95,9 @@ impl Managed {
         copy: &StackCopy,
         written: Option<Class>,
     ) -> RawStack {
+        if let Some(frames) = &self.frames {
+            return super::node::stack(&mut frames.borrow_mut(), &self.module, space, copy);
+        }
         match self.heap.unwinding() {
             Some(runtime) => {
                 self.code.unwind((runtime, self.heap.language()), space, copy, written)

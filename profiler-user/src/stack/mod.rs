@@ -10,6 +10,7 @@ mod location;
 mod managed;
 mod module;
 pub mod names;
+mod node;
 mod script;
 mod space;
 pub mod symbolizer;

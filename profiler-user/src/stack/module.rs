@@ -75,6 +75,15 @@ impl Module {
             .map(|sections| self.go.get_or_init(|| GoModule::read(self, sections)))
     }
 
+    pub fn has_v8(&self) -> bool {
+        self.symbol(runtime::managed::v8::SYMBOLS[0]).is_some()
+    }
+
+    pub fn has_unwind_rule(&self, offset: FileOffset) -> bool {
+        let rule = || self.unwind_table()?.rule(self.layout.link_address(offset)?);
+        rule().is_some()
+    }
+
     /// The name of the runtime that it holds, if that has a heap which memtide cannot read.
     pub fn unread_runtime(&self) -> Option<&'static str> {
         runtime::unread::RUNTIMES

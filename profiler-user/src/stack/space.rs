@@ -79,8 +79,9 @@ impl AddressSpace {
 
     /// Where the loader put any address of a module, be it code or data.
     pub fn loaded_address(&self, module: &Module, address: LinkAddress) -> Option<Address> {
-        let (mapping, _) =
-            self.mappings.iter().find(|(_, mapped)| mapped.serial == module.serial)?;
+        // V8 maps a part of its own code a second time, elsewhere.
+        let own = self.mappings.iter().filter(|(_, mapped)| mapped.serial == module.serial);
+        let (mapping, _) = own.max_by_key(|(it, _)| it.range.end - it.range.start)?;
         let moved_by = mapping
             .range
             .start

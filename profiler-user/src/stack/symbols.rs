@@ -9,7 +9,7 @@ use object::{LittleEndian, elf};
 
 use super::elf::{Header, LE, with_sections};
 use crate::model::ids::LinkAddress;
-use crate::runtime::managed::jvm;
+use crate::runtime::managed::{jvm, v8};
 use crate::runtime::{self, Symbol, Symbols, interpreter, objects, unread};
 
 const LONGEST_VARIABLE_NAME: usize = 4096;
@@ -51,6 +51,7 @@ pub fn of_interest(file: &File) -> Option<Symbols> {
                     || objects::is_of_interest(name)
                     || unread::is_of_interest(name)
                     || name.starts_with(jvm::SYMBOL_PREFIX)
+                    || v8::SYMBOLS.contains(name)
                     || (symbol.st_type() == elf::STT_FUNC
                         && (runtime::is_of_interest(name) || runtime::is_circumstantial(name)))
             };

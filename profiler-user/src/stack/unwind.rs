@@ -148,7 +148,10 @@ pub fn unwind_through(
         let rule = found
             .and_then(|(module, at)| module.unwind_table()?.rule(module.layout.link_address(at)?))
             .or_else(|| go_rule(found?, frame));
-        let has_frame_pointers = found.is_none_or(|(module, _)| module.layout.is_go());
+        let has_frame_pointers = found.is_none_or(|(module, _)| {
+            // V8's builtins have no tables.
+            module.layout.is_go() || (rule.is_none() && module.has_v8())
+        });
         let caller = match rule {
             Some(rule) => walker.apply(rule, frame),
             None if has_frame_pointers => walker.apply(FRAME_POINTER, frame),

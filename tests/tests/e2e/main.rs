@@ -22,6 +22,7 @@ mod losses;
 mod managed;
 mod mappings;
 mod memory;
+mod node;
 mod outputs;
 mod patterns;
 mod redis;

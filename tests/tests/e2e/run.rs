@@ -172,7 +172,6 @@ fn the_gate_passes_a_runtime_that_enlarges_its_own_heap() {
     });
     let events = memtide.events();
     assert!(!events.iter().any(|event| event.opens("mapping") || event.opens("heap")));
-    assert!(events.iter().any(|event| event["code"] == "unknown_runtime"));
     let outcome = verdict(memtide);
     assert_eq!(status(&outcome), 0, "{outcome:?}");
 }

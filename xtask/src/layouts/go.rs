@@ -18,5 +18,5 @@ pub fn add(go: &Path, scratch: &Path) -> Result<()> {
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let lines = String::from_utf8(output.stdout)?;
     let version = lines.lines().next().context("it printed no version")?;
-    super::store(&host::root().join(FILE), version, super::figures(&lines))
+    super::store(&host::root().join(FILE), version, super::figures(&lines).into_iter().collect())
 }

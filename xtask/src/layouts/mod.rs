@@ -1,6 +1,7 @@
 //! Derives an interpreter's layout from its own headers: gcc describes them, and gdb answers.
 
 mod go;
+mod node;
 mod perl;
 mod php;
 mod python;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use crate::host;
 
@@ -30,6 +32,8 @@ pub enum Headers {
     Php { include: PathBuf },
     /// From a release's `go` command
     Go { go: PathBuf },
+    /// From a `node` whose symbols are not stripped
+    Node { node: PathBuf },
 }
 
 /// A name, and C expressions of which the first that a version has is its value. `type.field`
@@ -52,6 +56,7 @@ pub fn run(headers: &Headers) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let stub = match headers {
         Headers::Go { go } => return go::add(go, scratch.path()),
+        Headers::Node { node } => return node::add(node),
         Headers::Python { include } => python::stub(include),
         Headers::Ruby { ruby, source } => ruby::stub(ruby, source.as_deref(), scratch.path())?,
         Headers::Perl { core } => perl::stub(core, scratch.path())?,
@@ -79,14 +84,13 @@ pub fn run(headers: &Headers) -> Result<()> {
             ensure!(layout.contains_key(*name), "this version has none of {expressions:?}");
         }
         let file = host::root().join(folder).join(stub.language).with_extension("json");
-        store(&file, &version, layout)?;
+        store(&file, &version, Value::from_iter(layout))?;
     }
     Ok(())
 }
 
-fn store(file: &Path, version: &str, layout: BTreeMap<String, u64>) -> Result<()> {
-    let mut layouts: BTreeMap<String, BTreeMap<String, u64>> =
-        serde_json::from_slice(&fs::read(file)?)?;
+fn store(file: &Path, version: &str, layout: Value) -> Result<()> {
+    let mut layouts: BTreeMap<String, Value> = serde_json::from_slice(&fs::read(file)?)?;
     layouts.insert(version.to_owned(), layout);
     fs::write(file, serde_json::to_string_pretty(&layouts)? + "\n")?;
     println!("{version} is in {}", file.display());

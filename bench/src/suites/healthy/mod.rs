@@ -41,6 +41,7 @@ const CASES: &[Case] = &[
     Case { name: "puma", start: web::puma, peak_per_second: 30.0 },
     Case { name: "starman", start: web::starman, peak_per_second: 30.0 },
     Case { name: "php-fpm", start: web::php_fpm, peak_per_second: 30.0 },
+    Case { name: "express", start: web::express, peak_per_second: 30.0 },
     Case { name: "node", start: web::node, peak_per_second: 30.0 },
     Case { name: "tomcat", start: web::tomcat, peak_per_second: 20.0 },
     Case { name: "prometheus", start: prometheus::start, peak_per_second: 10.0 },

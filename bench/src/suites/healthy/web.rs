@@ -27,6 +27,11 @@ pub fn php_fpm() -> Server {
     shop(App::php_fpm(&workload("shop.php"), ""))
 }
 
+pub fn express() -> Server {
+    require::file("/usr/share/nodejs/express/package.json", "node-express");
+    shop(App::node(&workload("express.js")))
+}
+
 pub fn node() -> Server {
     shop(App::node(&workload("shop.js")))
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use memtide_tests::{Interpreter, Language, Workload};
+use memtide_tests::{Interpreter, Language, Workload, node};
 
 #[derive(Clone, Copy)]
 pub enum Package {
@@ -18,6 +18,8 @@ pub enum Package {
     /// From PyPI, for Debian's Python.
     Wheel(&'static str),
     Crate(&'static str),
+    /// From npm, for the installed Node.js.
+    Npm(&'static str),
     /// Go's standard library, with its toolchain from conda-forge.
     Go,
     /// OpenJDK, from conda-forge. A version that ends in `+fixed` runs the service with its own fix.
@@ -30,7 +32,10 @@ impl Package {
     pub fn name(self) -> &'static str {
         match self {
             Self::Interpreter(language) => language.name(),
-            Self::Library { name, .. } | Self::Wheel(name) | Self::Crate(name) => name,
+            Self::Library { name, .. }
+            | Self::Wheel(name)
+            | Self::Crate(name)
+            | Self::Npm(name) => name,
             Self::Go => "go-nocgo",
             Self::Java { .. } => "openjdk",
         }
@@ -59,6 +64,14 @@ impl Package {
                 Language::Python.debian().command(source, &folder)
             }
             Self::Crate(name) => Command::new(build_with_crate(name, version, source, &folder)),
+            Self::Npm(name) => {
+                let mut npm = Command::new("npm");
+                npm.args(["install", "--silent", "--ignore-scripts", &format!("{name}@{version}")]);
+                install_once(&folder, npm.arg("--prefix").arg(&folder));
+                let mut node = Command::new(node::installed());
+                node.arg(source).env("NODE_PATH", folder.join("node_modules"));
+                node
+            }
             Self::Go => {
                 install_from_conda_forge(&pin, &folder);
                 Command::new(build_with_go(source, &folder))

@@ -135,8 +135,10 @@ impl CollectionHistory {
     pub fn doubtful_growth(&self) -> Option<f64> {
         self.readings.last()?.heap.filter(|heap| heap.has_old_garbage)?;
         let (bytes, _, took) = self.rise;
-        let in_window =
-            self.readings.curve(|it| it.heap.map_or(0.0, |heap| heap.live_bytes as f64)).slope();
+        let in_window = self
+            .readings
+            .curve(|it| it.heap.map_or(0.0, |heap| (heap.live_bytes + heap.buffer_bytes) as f64))
+            .slope();
         Some(in_window.unwrap_or(0.0).max(bytes / took.as_secs_f64().max(f64::MIN_POSITIVE)))
     }
 

@@ -1,5 +1,6 @@
 //! Censuses of a managed heap: who holds its sampled objects, or where objects have types, all that each root keeps.
 
+pub mod counted;
 mod trace;
 mod types;
 
@@ -20,6 +21,9 @@ use crate::stack::symbolizer::MAX_NAME_BYTES;
 use crate::stack::{AddressSpace, Modules, Variables};
 
 pub fn take(request: &Request, heap: &dyn Heap, meter: impl Meter + 'static) -> Result<Answer> {
+    if let Some(census) = heap.own_census() {
+        return counted::take(request, census, meter);
+    }
     let mut memory = Resident::open(request.thread, meter).context("cannot read its memory")?;
     if heap.has_types() {
         return types::census(request, heap, &mut memory);

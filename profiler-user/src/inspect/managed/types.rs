@@ -138,7 +138,7 @@ pub fn census(request: &Request, heap: &dyn Heap, memory: &mut Resident) -> Resu
             // With no count, only an object that has not moved since is watched.
             guide.sightings.insert(
                 id,
-                Sighting { object, class, collections: collections.unwrap_or(u64::MAX) },
+                Sighting { object, class, entries, collections: collections.unwrap_or(u64::MAX) },
             );
         }
     }

@@ -131,7 +131,7 @@ impl Linked<'_> {
     }
 
     /// A variable. Its page is there from the moment that the loader has mapped all of the file.
-    fn variable<T: Pod>(&self, name: &str) -> Result<T, Unfit> {
+    pub(super) fn variable<T: Pod>(&self, name: &str) -> Result<T, Unfit> {
         self.memory.get(self.symbol(name)?, 0).ok_or(Unfit::NotStarted)
     }
 }

@@ -3,8 +3,10 @@
 //! The resident size of such a heap says little, and no allocator sees its objects. Like an
 //! interpreter, each gives its collections, its sites and its census, as the same observations.
 
+pub mod count;
 pub mod go;
 pub mod jvm;
+pub mod v8;
 
 use std::ops::Range;
 
@@ -27,6 +29,10 @@ pub trait Heap: Send + Sync {
     fn extents(&self, memory: &Memory, regions: &[Region]) -> Vec<Range<u64>>;
     /// For one census.
     fn graph(&self, memory: &mut Resident) -> Option<Box<dyn Graph + '_>>;
+    /// For one that is collected too often for a `graph` to stay intact, and so counts its objects itself.
+    fn own_census(&self) -> Option<&dyn count::OwnCensus> {
+        None
+    }
     /// Why it can have no census, if it cannot.
     fn limitation(&self) -> Option<&'static str> {
         None
@@ -86,11 +92,12 @@ pub trait Graph {
     }
 }
 
-/// An object, after this many collections.
+/// A container, after this many collections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sighting {
     pub object: Address,
     pub class: Class,
+    pub entries: u64,
     pub collections: u64,
 }
 

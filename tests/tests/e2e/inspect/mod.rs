@@ -7,11 +7,11 @@ pub mod scripts;
 use memtide_tests::*;
 
 /// Returns once the first census is taken, and waits for a signal.
-fn inspect(pid: u32, flags: &str) -> Memtide {
+pub fn inspect(pid: u32, flags: &str) -> Memtide {
     Memtide::start(&mut memtide_command(&format!("inspect --pid {pid} --duration 1h {flags}")))
 }
 
-fn conclude(mut memtide: Memtide) -> Vec<Value> {
+pub fn conclude(mut memtide: Memtide) -> Vec<Value> {
     memtide.process.signal(Signal::INT);
     memtide.finish()
 }

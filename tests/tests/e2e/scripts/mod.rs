@@ -3,7 +3,7 @@
 mod leaks;
 mod php;
 mod piles;
-mod profiles;
+pub mod profiles;
 mod servers;
 mod versions;
 

@@ -157,6 +157,7 @@ impl Heap for Jvm {
             live_bytes: if count == 0 { 0 } else { bytes },
             stack_bytes: 0,
             limit_bytes: vm.get(0, "MaxHeapSize"),
+            buffer_bytes: 0,
             has_old_garbage: true,
         });
         let reading = Collections {
@@ -191,7 +192,11 @@ impl Heap for Jvm {
         self.is_old_only.store(true, Ordering::Relaxed);
     }
 
-    fn is_in_place(&self, _: &Memory, Sighting { object, class, collections }: Sighting) -> bool {
+    fn is_in_place(
+        &self,
+        _: &Memory,
+        Sighting { object, class, collections, .. }: Sighting,
+    ) -> bool {
         let is_old = || {
             self.old_spaces().is_some_and(|old| spaces::is_within(&old, object.0..object.0 + WORD))
         };

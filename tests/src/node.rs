@@ -1,0 +1,22 @@
+//! The builds of Node.js that tests run, and their scripts.
+
+use std::path::PathBuf;
+
+use crate::{interpreter, require, root};
+
+pub const RELEASES: [&str; 3] = ["20", "22", "24"];
+
+#[track_caller]
+pub fn installed() -> PathBuf {
+    require::program("node")
+}
+
+/// From conda-forge.
+#[track_caller]
+pub fn version(major: &str) -> PathBuf {
+    interpreter::installed(&format!("nodejs-{major}/bin/node"))
+}
+
+pub fn source(name: &str) -> PathBuf {
+    root().join("tests/workloads/node").join(name)
+}
