@@ -1,14 +1,20 @@
 //! The builds of Node.js that tests run, and their scripts.
 
 use std::path::PathBuf;
+use std::process::Command;
 
-use crate::{interpreter, require, root};
+use crate::{interpreter, output_of, require, root};
 
 pub const RELEASES: [&str; 3] = ["20", "22", "24"];
 
+/// The one on the path. Debian 12's own is too old.
 #[track_caller]
 pub fn installed() -> PathBuf {
-    require::program("node")
+    let node = require::program("node");
+    let version = output_of(Command::new(&node).arg("--version"));
+    let is_known = RELEASES.iter().any(|major| version.starts_with(&format!("v{major}.")));
+    assert!(is_known, "this test needs one of Node.js {RELEASES:?} on the path, not {version}");
+    node
 }
 
 /// From conda-forge.

@@ -189,7 +189,7 @@ impl Sampler {
                 // What a compiler or a collector takes for itself is no line's.
                 let is_runtimes = matches!(of, Sampled::Block { .. })
                     && stack.is_unread_runtimes()
-                    && !stack.has_lines();
+                    && (!stack.has_lines() || stack.purpose == Purpose::Pool);
                 let purpose =
                     if is_runtimes { Purpose::Pool } else { self.purpose(of, &stack, None) };
                 if matches!(of, Sampled::Written { .. }) && !stack.has_lines() {

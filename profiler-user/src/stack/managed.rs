@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::elf::Layout;
 use super::generated::GeneratedCode;
 use super::module::Module;
+use super::node;
 use super::script::ScriptSpot;
 use super::space::AddressSpace;
 use super::unwind::{RawStack, Spot, unwind};
@@ -96,7 +97,11 @@ impl Managed {
         written: Option<Class>,
     ) -> RawStack {
         if let Some(frames) = &self.frames {
-            return super::node::stack(&mut frames.borrow_mut(), &self.module, space, copy);
+            let mut stack = node::stack(&mut frames.borrow_mut(), &self.module, space, copy);
+            if written.is_some() && !node::is_certain(&stack) {
+                stack.spots.clear();
+            }
+            return stack;
         }
         match self.heap.unwinding() {
             Some(runtime) => {

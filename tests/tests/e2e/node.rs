@@ -96,6 +96,7 @@ fn a_map_is_named_with_its_line_its_class_and_the_heaps_limit() {
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn churn_and_a_full_map_get_no_verdict() {
     let target = Process::ready(&mut shop(&node::installed(), "", "bounded"));
     let mut memtide = watch(&target, FLAGS);

@@ -18,8 +18,9 @@ function spin(turns) {
   return sum;
 }
 
-const heavy = () => spin(7e6);
-const light = () => spin(3e6);
+// Turns of a fixed length could fall in step with the sampling.
+const heavy = () => spin(Math.random() * 7e5);
+const light = () => spin(Math.random() * 3e5);
 
 // The objects of each class in a heap snapshot, and the bytes of those that have no table.
 function snapshot() {
@@ -41,12 +42,12 @@ const orders = {
   },
   snapshot,
   split() {
-    for (let turn = 0; turn < 300; turn++) [heavy(), light()].join();
+    const began = process.cpuUsage();
+    while (process.cpuUsage(began).user < 4e6) [heavy(), light()].join();
   },
   open() {
     fs.existsSync('/nonexistent/shop.conf'); // missing
   },
-  limit: () => ({ bytes: v8.getHeapStatistics().heap_size_limit }),
 };
 
 readline.createInterface({ input: process.stdin }).on('line', (order) => {

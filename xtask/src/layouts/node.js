@@ -70,6 +70,7 @@ function objects() {
     bytecode_positions: isTrusted ? 24 : 32,
     code_data: isTrusted ? 8 : 16,
     code_flags: isTrusted ? constant('class_Code__flags__') : 48,
+    safepoint_count: parseInt(process.versions.v8) >= 13 ? 4 : 0,
     inlined_functions_index: constant('DeoptimizationDataLiteralArrayIndex'),
     inlined_calls_index: constant('DeoptimizationDataInliningPositionsIndex'),
     outer_function_index: constant('DeoptimizationData(Wrapped)?SharedFunctionInfoIndex'),

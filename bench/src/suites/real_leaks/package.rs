@@ -18,7 +18,7 @@ pub enum Package {
     /// From PyPI, for Debian's Python.
     Wheel(&'static str),
     Crate(&'static str),
-    /// From npm, for the installed Node.js.
+    /// From npm, for the installed Node.js. Its version may end in `+fixed`, as that of `Java` may.
     Npm(&'static str),
     /// Go's standard library, with its toolchain from conda-forge.
     Go,
@@ -69,7 +69,7 @@ impl Package {
                 npm.args(["install", "--silent", "--ignore-scripts", &format!("{name}@{version}")]);
                 install_once(&folder, npm.arg("--prefix").arg(&folder));
                 let mut node = Command::new(node::installed());
-                node.arg(source).env("NODE_PATH", folder.join("node_modules"));
+                node.arg(source).args(argument).env("NODE_PATH", folder.join("node_modules"));
                 node
             }
             Self::Go => {

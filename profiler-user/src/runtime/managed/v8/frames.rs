@@ -5,20 +5,22 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Layout;
 use super::positions::{self, Position};
 use super::values::{self, ITEMS, Object, Reader};
+use super::{Layout, maglev};
 use crate::host::resident::{Resident, WORD};
 use crate::model::frame::ScriptLine;
 use crate::runtime::interpreter::Memory;
 
-/// Machine code follows a header that begins with a map, and has its record next.
-const CODE_ALIGNMENT: u64 = 32;
+/// Machine code follows a header that begins with a map, and has its record next. In V8 11 that is all.
+const CODE_ALIGNMENT: u64 = 16;
 const LONGEST_CODE_BYTES: u64 = 1 << 20;
 const STREAM_CODE: u32 = 8;
+const STREAM_NOTES: u32 = 16;
 const CODE_STREAM: u32 = 32;
 const CODE_START: u32 = 40;
 const CODE_KIND_MASK: u8 = 15;
+const FEEDBACK_SHARED: u64 = 24;
 const SCRIPT_SOURCE: u32 = 8;
 const SCRIPT_NAME: u32 = 16;
 const SCRIPT_FIRST_LINE: u32 = 24;
@@ -38,6 +40,8 @@ pub struct Frame {
     /// These two are only the interpreter's.
     pub bytecode: u64,
     pub bytecode_offset: u64,
+    /// In code that is not optimised, one of these is most often its function's feedback.
+    feedback: [u64; 2],
 }
 
 impl Frame {
@@ -45,12 +49,18 @@ impl Frame {
     /// integer where a script's has its context.
     pub fn read(generated_at: Option<u64>, word: impl Fn(u64) -> Option<u64>) -> Option<Self> {
         values::strong(word(1)?)?;
-        let [function, bytecode, bytecode_offset] = [2, 4, 5].map(|it| word(it).unwrap_or(0));
-        Some(Self { generated_at, function, bytecode, bytecode_offset })
+        let [function, bytecode, fifth, sixth] = [2, 4, 5, 6].map(|it| word(it).unwrap_or(0));
+        Some(Self {
+            generated_at,
+            function,
+            bytecode,
+            bytecode_offset: fifth,
+            feedback: [fifth, sixth],
+        })
     }
 }
 
-/// Innermost first. `None` stands for a function that had moved before it could be read.
+/// Innermost first. `None` stands for code that had moved or gone before it could be read.
 pub type Lines = Rc<[Option<ScriptLine>]>;
 
 pub struct Frames {
@@ -86,7 +96,9 @@ impl Frames {
 
     /// Whether an address lies in code that V8 has made.
     pub fn is_generated(&mut self, address: u64) -> bool {
-        let is_code = |memory: &Resident| memory.region(address).is_some_and(|it| it.is_code);
+        let is_code = |memory: &Resident| {
+            memory.region(address).is_some_and(|it| it.is_code && it.path.is_empty())
+        };
         // V8 reserves the range for its code at the start, and opens it up bit by bit.
         let is_reserved = self.memory.region(address).is_some_and(|it| !it.is_accessible);
         is_code(&self.memory)
@@ -105,10 +117,11 @@ impl Frames {
             return lines.clone();
         }
         let lines = match frame.generated_at {
-            Some(address) => self.in_generated(address, frame.function),
-            None => is_sure.then(|| self.in_interpreter(frame)).flatten(),
+            // If it were left out, its caller would be blamed.
+            Some(address) => self.in_generated(address, frame).unwrap_or_else(|| vec![None]),
+            None => is_sure.then(|| self.in_interpreter(frame)).flatten().unwrap_or_default(),
         };
-        let lines: Lines = lines.unwrap_or_default().into();
+        let lines: Lines = lines.into();
         if !lines.is_empty() && lines.iter().all(Option::is_some) {
             self.names.insert(key, lines.clone());
         }
@@ -117,11 +130,15 @@ impl Frames {
 
     /// A builtin's frame may have an earlier frame's bytecode in that slot, but its function has no script.
     fn is_interpreted(&mut self, frame: &Frame) -> bool {
-        let mut reader = Reader::new(&mut self.memory, &self.layout);
-        let shared = values::strong(frame.function).and_then(|it| reader.shared(it));
         values::integer(frame.bytecode_offset).is_some()
             && values::strong(frame.bytecode).is_some()
-            && shared.is_none_or(|it| script_of(&mut reader, it).is_some())
+            && !self.is_builtins(frame)
+    }
+
+    pub fn is_builtins(&mut self, frame: &Frame) -> bool {
+        let mut reader = Reader::new(&mut self.memory, &self.layout);
+        let shared = values::strong(frame.function).and_then(|it| reader.shared(it));
+        shared.is_some_and(|it| script_of(&mut reader, it).is_none())
     }
 
     fn in_interpreter(&mut self, frame: &Frame) -> Option<Vec<Option<ScriptLine>>> {
@@ -130,44 +147,56 @@ impl Frames {
         let offset = values::integer(frame.bytecode_offset)? as u64 + 1;
         let offset = offset.checked_sub(self.layout.bytecode_data.into());
         (bytecode.kind == self.layout.bytecode_array_type)
-            .then(|| vec![self.in_bytecode(frame.function, bytecode, offset)])
+            .then(|| vec![self.in_bytecode(frame, bytecode, offset)])
     }
 
     fn in_bytecode(
         &mut self,
-        function: u64,
+        frame: &Frame,
         bytecode: Object,
         offset: Option<u64>,
     ) -> Option<ScriptLine> {
         let (layout, mut reader) = (&self.layout, Reader::new(&mut self.memory, &self.layout));
-        let shared = reader.shared(values::strong(function)?)?;
-        // It has its bytecode, or baseline code that has that.
-        let own = reader.object_at(shared.address + WORD)?;
-        if own != bytecode && reader.object_at(own.slot(layout.code_data)) != Some(bytecode) {
-            return None;
-        }
+        // A closure may be gone within milliseconds, but the feedback that its kind shares is old.
+        let through = |word, field| Some(values::strong(word)? + field);
+        let slots = [through(frame.function, layout.function_shared.into())]
+            .into_iter()
+            .chain(frame.feedback.map(|it| through(it, FEEDBACK_SHARED)));
+        let shared = slots.flatten().find_map(|slot| {
+            let shared = reader.of_kind(slot, layout.shared_function_info_type)?;
+            // It has its bytecode, or baseline code that has that.
+            let own = reader.object_at(shared.address + WORD)?;
+            (own == bytecode || reader.object_at(own.slot(layout.code_data)) == Some(bytecode))
+                .then_some(shared)
+        })?;
         let table = self.table_at(bytecode.slot(layout.bytecode_positions)).unwrap_or_default();
         self.line(shared, offset.and_then(|offset| positions::position(&table, offset)))
     }
 
-    fn in_generated(&mut self, address: u64, function: u64) -> Option<Vec<Option<ScriptLine>>> {
+    fn in_generated(&mut self, address: u64, frame: &Frame) -> Option<Vec<Option<ScriptLine>>> {
         let layout = self.layout.clone();
         let mut reader = Reader::new(&mut self.memory, &layout);
         let code = code_around(&mut reader, address)?;
         let offset = address.checked_sub(reader.memory.word(code.address, CODE_START))?;
         let kind = reader.memory.byte(code.address, layout.code_flags) & CODE_KIND_MASK;
-        let data = reader
-            .object_at(code.slot(layout.code_data))
-            .filter(|_| kind >= layout.baseline_kind)?;
+        if kind < layout.baseline_kind {
+            return Some(Vec::new());
+        }
+        let data = reader.object_at(code.slot(layout.code_data))?;
         let length = reader.length(data);
         let table = self.table_at(code.slot(layout.code_data) + WORD).unwrap_or_default();
         if kind == layout.baseline_kind {
             let bytecode = self.bytes(data.slot(layout.bytecode_data), length)?;
             let offset =
                 positions::bytecode_offset(&table, &bytecode, &layout.bytecode_sizes, offset);
-            return Some(vec![self.in_bytecode(function, data, offset)]);
+            return Some(vec![self.in_bytecode(frame, data, offset)]);
         }
-        let (mut position, mut lines) = (positions::position(&table, offset), Vec::new());
+        // Maglev's kind is the next.
+        let mut position = match kind - layout.baseline_kind {
+            1 => self.call_in_maglev(code, offset + 1),
+            _ => positions::position(&table, offset),
+        };
+        let mut lines = Vec::new();
         for _ in 0..MAX_INLINED {
             let mut reader = Reader::new(&mut self.memory, &layout);
             let (mut function, mut caller) = (data.item(layout.outer_function_index), None);
@@ -191,6 +220,17 @@ impl Frames {
             }
         }
         Some(lines)
+    }
+
+    fn call_in_maglev(&mut self, code: Object, returns_to: u64) -> Option<Position> {
+        let mut reader = Reader::new(&mut self.memory, &self.layout);
+        let stream = reader.object_at(code.slot(CODE_STREAM))?;
+        let [instructions, tables] =
+            [4, 8].map(|it| reader.memory.half(code.address, self.layout.code_flags + it));
+        let end = reader.memory.pointer(code.address, CODE_START) + instructions;
+        let exit =
+            maglev::exit(&self.bytes(end, tables)?, self.layout.safepoint_count, returns_to)?;
+        maglev::position(self.table_at(stream.slot(STREAM_NOTES))?, exit)
     }
 
     fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {

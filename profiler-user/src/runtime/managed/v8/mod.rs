@@ -3,6 +3,7 @@
 mod census;
 mod frames;
 mod holders;
+mod maglev;
 mod positions;
 mod values;
 
@@ -84,7 +85,10 @@ pub struct Layout {
     bytecode_positions: u32,
     /// Of optimised code's data, or of baseline code's bytecode. Its positions follow.
     code_data: u32,
+    /// The size of its instructions follows.
     code_flags: u32,
+    /// Within the table that follows Maglev's instructions.
+    safepoint_count: usize,
     inlined_functions_index: u64,
     inlined_calls_index: u64,
     outer_function_index: u64,

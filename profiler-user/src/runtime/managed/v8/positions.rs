@@ -5,6 +5,12 @@
 pub struct Position(pub u64);
 
 impl Position {
+    /// Either is -1 where there is none.
+    pub fn new(offset: i32, inlined_call: i32) -> Self {
+        let field = |value: i32, bits: u32| (i64::from(value) + 1) as u64 & ((1 << bits) - 1);
+        Self(field(offset, 30) << 1 | field(inlined_call, 16) << 31)
+    }
+
     /// In characters. `None` if it is unknown, or is a line of V8's own source.
     pub fn offset(self) -> Option<u64> {
         (self.0 >> 1 & ((1 << 30) - 1)).checked_sub(1).filter(|_| self.0 & 1 == 0)
