@@ -97,11 +97,8 @@ impl Managed {
         written: Option<Class>,
     ) -> RawStack {
         if let Some(frames) = &self.frames {
-            let mut stack = node::stack(&mut frames.borrow_mut(), &self.module, space, copy);
-            if written.is_some() && !node::is_certain(&stack) {
-                stack.spots.clear();
-            }
-            return stack;
+            let frames = &mut frames.borrow_mut();
+            return node::stack(frames, &self.module, space, copy, written.is_some());
         }
         match self.heap.unwinding() {
             Some(runtime) => {

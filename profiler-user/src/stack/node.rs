@@ -16,12 +16,14 @@ use crate::runtime::plumbing;
 const UPKEEP_MARK: u64 = 6;
 
 /// Node's own frames are left out, but for the one that called the C library. So are those of its
-/// event loop, which would else be blamed where only Node's own modules run.
+/// event loop, which would else be blamed where only Node's own modules run. A write to a container's length
+/// gets no lines at all, unless they are certain.
 pub fn stack(
     frames: &mut Frames,
     node: &Module,
     space: &AddressSpace,
     copy: &StackCopy,
+    has_written: bool,
 ) -> RawStack {
     let (native, extents) = unwind(space, copy);
     let (mut spots, mut is_at_top, mut innermost_mark) = (Vec::new(), true, None);
@@ -44,6 +46,7 @@ pub fn stack(
         let below = |words: u64| copy.word(extent.end.checked_sub((2 + words) * WORD)?);
         innermost_mark.get_or_insert_with(|| below(1));
         let Some(mut frame) = Frame::read(generated_at, below) else { continue };
+        frame.has_written = has_written && index == 0 && generated_at.is_some();
         // A builtin makes no frame on its fast path, so the frame is still its caller's. In one of
         // its own, the top word may be left from an earlier call.
         if index == 0 && generated_at.is_none() && !frames.is_builtins(&frame) {
@@ -61,14 +64,17 @@ pub fn stack(
         return native;
     };
     spots.truncate(outermost + 1);
+    if has_written && !is_certain(&spots) {
+        return native;
+    }
     let is_upkeep = innermost_mark == Some(Some(UPKEEP_MARK));
     RawStack { spots, purpose: if is_upkeep { Purpose::Pool } else { native.purpose }, ..native }
 }
 
 /// Whether each frame has its line, as far as the application's innermost. One that lacks it may hide
 /// inlined calls, and the line to blame among them.
-pub fn is_certain(stack: &RawStack) -> bool {
-    let mut lines = stack.spots.iter().filter_map(|spot| match spot {
+fn is_certain(spots: &[Spot]) -> bool {
+    let mut lines = spots.iter().filter_map(|spot| match spot {
         Spot::Script(spot) => Some(spot.line.as_ref().filter(|it| it.line.is_some())),
         _ => None,
     });
@@ -86,7 +92,7 @@ mod tests {
             |(file, line): (&str, _)| ScriptLine { function: "f".into(), file: file.into(), line };
         let spots =
             frames.iter().map(|it| Spot::Script(ScriptSpot::new(Language::Node, it.map(line))));
-        is_certain(&RawStack { spots: spots.collect(), truncated: false, purpose: Purpose::Plain })
+        is_certain(&Vec::from_iter(spots))
     }
 
     #[test]

@@ -42,6 +42,7 @@ fn assert_named(node: &Path, flags: &str, way: &str) -> Value {
         "map" => ("Order", "orders (Map, "),
         "array" => ("Order", "shop.#sold (Array, "),
         "object" => ("Order", "byName (Object, "),
+        "indices" => ("Order", "byNumber (Array, "),
         "listeners" => ("Order", "bus._events (Array, "),
         _ => ("Buffer", "pages (Array, "),
     };
@@ -77,13 +78,19 @@ fn assert_frames_are_named(node: &Path) {
     let (mut target, _folder) = orders(node);
     let findings = output_of(&mut memtide_command(&format!("doctor --pid {}", target.pid())));
     assert!(findings.contains("its Node.js heap can be read"), "{findings}");
-    let mut memtide = watch(&target, "--interval 500ms --profile cpu --trace errors");
+    let mut memtide =
+        watch(&target, "--interval 500ms --top 100 --profile cpu --trace errors").patient();
     memtide.next_report();
     target.ask("open");
-    target.ask("split");
     let call = memtide.wait_for("the call", |event| event["path"] == "/nonexistent/shop.conf");
     let place = marked_line(&node::source("orders.js"), "missing");
     assert_eq!(call.text("location"), format!("open {place}"), "{call}");
+    target.ask("split");
+    // With so many, chance moves a share by under three points.
+    memtide.wait_until("300 samples", |events| {
+        let own = events.iter().filter(|it| it.is("profile") && it.functions().contains(&"spin"));
+        own.map(|it| it.float("samples")).sum::<f64>() >= 300.0
+    });
     let heavy = heavy_percent(&memtide.stop());
     assert!((heavy - 70.0).abs() <= 12.0, "{heavy}");
 }
@@ -117,7 +124,7 @@ fn profiles_and_traces_have_its_frames() {
 #[test]
 #[ignore = "part of --full"]
 fn other_containers_are_named() {
-    for way in ["array", "object", "listeners", "buffers"] {
+    for way in ["array", "indices", "object", "listeners", "buffers"] {
         assert_named(&node::installed(), "", way);
     }
 }
@@ -138,6 +145,14 @@ fn other_versions_are_counted_and_profiled() {
     for node in node::RELEASES.map(node::version) {
         assert_census_agrees_with_a_snapshot(&node);
         assert_frames_are_named(&node);
+    }
+}
+
+#[test]
+#[ignore = "part of --full"]
+fn code_from_maglev_has_the_line_of_a_call_and_of_a_store() {
+    for way in ["map", "indices", "listeners"] {
+        assert_named(&node::version("24"), "--no-turbofan", way);
     }
 }
 

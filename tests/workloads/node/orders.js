@@ -1,4 +1,5 @@
-// Obeys orders: keeps objects, counts them as V8 does, spends time in known shares, or fails a call.
+// Obeys orders: keeps objects, counts them as V8 does, fails a call, or from then on
+// spends time in known shares.
 'use strict';
 
 const fs = require('node:fs');
@@ -42,8 +43,8 @@ const orders = {
   },
   snapshot,
   split() {
-    const began = process.cpuUsage();
-    while (process.cpuUsage(began).user < 4e6) [heavy(), light()].join();
+    [heavy(), light()].join();
+    setImmediate(orders.split);
   },
   open() {
     fs.existsSync('/nonexistent/shop.conf'); // missing

@@ -27,6 +27,7 @@ const orders = new Map();
 const shop = new Shop();
 const bus = new EventEmitter().setMaxListeners(0);
 const pages = [];
+const byNumber = [];
 const addon = process.env.ADDON && require(process.env.ADDON);
 let numbers = 0;
 let batch = [];
@@ -50,6 +51,11 @@ const ways = {
   },
   array() {
     shop.sell(new Order(++numbers));
+  },
+  indices() {
+    const order = new Order(++numbers);
+    byNumber[byNumber.length] = order; // keeps indices
+    batch.push(order);
   },
   object() {
     count(new Order(++numbers));

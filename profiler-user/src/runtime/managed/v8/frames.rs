@@ -1,5 +1,6 @@
 //! Names a script's frames from a copy of the native stack, in each of V8's tiers.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -26,6 +27,15 @@ const SCRIPT_NAME: u32 = 16;
 const SCRIPT_FIRST_LINE: u32 = 24;
 /// The place of the call, and the function that it calls.
 const INLINED_CALL_BYTES: u64 = 16;
+/// After the inlined calls, optimised code's data has the count of the exits that checks jump to, and
+/// then for each exit its bytecode, a description of its frames, and its offset in the code.
+const CHECKS_AFTER_CALLS: u64 = 2;
+const EXITS_AFTER_CALLS: u64 = 4;
+const MAX_CHECKS: u64 = 1 << 14;
+/// The check of an array's new length is about 30 bytes before its store.
+const CHECK_REACH_BYTES: u64 = 96;
+/// What is read of a script on each side of a place in it.
+const NEARBY_UNITS: u64 = 24;
 const MAX_INLINED: usize = 32;
 const MAX_TABLE_BYTES: u64 = 4 << 20;
 const MAX_SOURCE_BYTES: u64 = 32 << 20;
@@ -42,6 +52,8 @@ pub struct Frame {
     pub bytecode_offset: u64,
     /// In code that is not optimised, one of these is most often its function's feedback.
     feedback: [u64; 2],
+    /// Whether the instruction that it is at has written a container's length.
+    pub has_written: bool,
 }
 
 impl Frame {
@@ -56,6 +68,7 @@ impl Frame {
             bytecode,
             bytecode_offset: fifth,
             feedback: [fifth, sixth],
+            has_written: false,
         })
     }
 }
@@ -111,7 +124,8 @@ impl Frames {
         if frame.generated_at.is_some_and(|address| !self.is_generated(address)) {
             return Rc::new([]);
         }
-        let key = frame.generated_at.map_or((frame.bytecode, frame.bytecode_offset), |at| (at, 0));
+        let in_code = |at| (at, u64::from(frame.has_written));
+        let key = frame.generated_at.map_or((frame.bytecode, frame.bytecode_offset), in_code);
         let is_sure = frame.generated_at.is_some() || self.is_interpreted(frame);
         if let Some(lines) = self.names.get(&key).filter(|_| is_sure) {
             return lines.clone();
@@ -164,10 +178,7 @@ impl Frames {
             .chain(frame.feedback.map(|it| through(it, FEEDBACK_SHARED)));
         let shared = slots.flatten().find_map(|slot| {
             let shared = reader.of_kind(slot, layout.shared_function_info_type)?;
-            // It has its bytecode, or baseline code that has that.
-            let own = reader.object_at(shared.address + WORD)?;
-            (own == bytecode || reader.object_at(own.slot(layout.code_data)) == Some(bytecode))
-                .then_some(shared)
+            (bytecode_of(&mut reader, shared)? == bytecode).then_some(shared)
         })?;
         let table = self.table_at(bytecode.slot(layout.bytecode_positions)).unwrap_or_default();
         self.line(shared, offset.and_then(|offset| positions::position(&table, offset)))
@@ -193,24 +204,14 @@ impl Frames {
         }
         // Maglev's kind is the next.
         let mut position = match kind - layout.baseline_kind {
+            1 if frame.has_written => self.store_in_maglev(code, data, offset + 1),
             1 => self.call_in_maglev(code, offset + 1),
             _ => positions::position(&table, offset),
         };
         let mut lines = Vec::new();
         for _ in 0..MAX_INLINED {
             let mut reader = Reader::new(&mut self.memory, &layout);
-            let (mut function, mut caller) = (data.item(layout.outer_function_index), None);
-            if let Some(call) = position.and_then(Position::inlined_call) {
-                let calls = reader.object_at(data.item(layout.inlined_calls_index))?;
-                let call = calls.address + ITEMS + call * INLINED_CALL_BYTES;
-                caller = Some(Position(reader.memory.word(call, 0)));
-                // A function that is inlined in itself has no index.
-                if let Ok(index) = (reader.memory.half(call, 8) as i32).try_into() {
-                    function =
-                        reader.object_at(data.item(layout.inlined_functions_index))?.item(index);
-                }
-            }
-            let shared = shared_at(&mut reader, function)?;
+            let (shared, caller) = function_at(&mut reader, data, position)?;
             if script_of(&mut reader, shared).is_some() {
                 lines.push(self.line(shared, position));
             }
@@ -231,6 +232,44 @@ impl Frames {
         let exit =
             maglev::exit(&self.bytes(end, tables)?, self.layout.safepoint_count, returns_to)?;
         maglev::position(self.table_at(stream.slot(STREAM_NOTES))?, exit)
+    }
+
+    fn store_in_maglev(&mut self, code: Object, data: Object, end: u64) -> Option<Position> {
+        let layout = self.layout.clone();
+        let (start, reach) =
+            (self.memory.pointer(code.address, CODE_START), end.min(CHECK_REACH_BYTES));
+        let before = self.bytes(start + end - reach, reach)?;
+        let mut reader = Reader::new(&mut self.memory, &layout);
+        let stream = reader.object_at(code.slot(CODE_STREAM))?;
+        let mut item = |index| reader.count_at(data.item(layout.inlined_calls_index + index));
+        let checks = item(CHECKS_AFTER_CALLS).min(MAX_CHECKS);
+        let exit = maglev::jumps(&before, end)
+            .find_map(|to| (0..checks).find(|exit| item(EXITS_AFTER_CALLS + 3 * exit + 2) == to))?;
+        let resumes_at = item(EXITS_AFTER_CALLS + 3 * exit);
+        let check = maglev::position(self.table_at(stream.slot(STREAM_NOTES))?, exit)?;
+
+        let mut reader = Reader::new(&mut self.memory, &layout);
+        let (shared, _) = function_at(&mut reader, data, Some(check))?;
+        let (script, bytecode) =
+            (script_of(&mut reader, shared)?, bytecode_of(&mut reader, shared)?);
+        let source = reader.object_at(script.slot(SCRIPT_SOURCE))?;
+        let text = reader.text(source)?;
+        let table = self.table_at(bytecode.slot(layout.bytecode_positions))?;
+        let read = |units: Range<u64>| {
+            let length = units.end.min(text.units).checked_sub(units.start)? * text.unit_bytes;
+            let bytes = self.bytes(text.address + units.start * text.unit_bytes, length)?;
+            Some(String::from_iter(
+                bytes.chunks(text.unit_bytes as usize).map(|it| char::from(it[0])),
+            ))
+        };
+        for (_, place) in positions::entries(&table).filter(|&(at, _)| at >= resumes_at) {
+            let at = place.offset()?;
+            let before = read(at.saturating_sub(NEARBY_UNITS)..at)?;
+            if maglev::adds_to_array(&before, &read(at..at + NEARBY_UNITS)?) {
+                return Some(place.within(check));
+            }
+        }
+        None
     }
 
     fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
@@ -272,6 +311,34 @@ fn code_around(reader: &mut Reader<'_>, address: u64) -> Option<Object> {
     })?;
     let code = reader.object_at(stream.slot(STREAM_CODE))?;
     (reader.memory.word(code.address, CODE_STREAM) == stream.address + 1).then_some(code)
+}
+
+/// The function that a place in optimised code is in, and the place of its call if it is inlined.
+fn function_at(
+    reader: &mut Reader<'_>,
+    data: Object,
+    position: Option<Position>,
+) -> Option<(Object, Option<Position>)> {
+    let layout = reader.layout;
+    let (mut function, mut caller) = (data.item(layout.outer_function_index), None);
+    if let Some(call) = position.and_then(Position::inlined_call) {
+        let calls = reader.object_at(data.item(layout.inlined_calls_index))?;
+        let call = calls.address + ITEMS + call * INLINED_CALL_BYTES;
+        caller = Some(Position(reader.memory.word(call, 0)));
+        // A function that is inlined in itself has no index.
+        if let Ok(index) = (reader.memory.half(call, 8) as i32).try_into() {
+            function = reader.object_at(data.item(layout.inlined_functions_index))?.item(index);
+        }
+    }
+    Some((shared_at(reader, function)?, caller))
+}
+
+/// A function has its bytecode, or baseline code that has that.
+fn bytecode_of(reader: &mut Reader<'_>, shared: Object) -> Option<Object> {
+    let (own, layout) = (reader.object_at(shared.address + WORD)?, reader.layout);
+    Some(own)
+        .filter(|it| it.kind == layout.bytecode_array_type)
+        .or_else(|| reader.of_kind(own.slot(layout.code_data), layout.bytecode_array_type))
 }
 
 /// Optimised code refers to its functions weakly, and from V8 13 through a wrapper.

@@ -1,7 +1,11 @@
-//! Finds the place of a call in code from Maglev, V8's middle compiler, which keeps no table of positions.
+//! Finds places in code from Maglev, V8's middle compiler, which keeps no table of positions.
 //!
 //! A call that may undo the code's assumptions has an exit to the interpreter. The table of safepoints
 //! gives the exit's number, and the notes for relocation give its place in the script.
+//!
+//! An array grows with no call, but just after a check that has an exit too. That leads back to a
+//! bytecode from which the code has had no effect and passed no jump's target. So of the bytecodes
+//! from there, the first that can add to an array is the one.
 
 use super::positions::Position;
 
@@ -42,6 +46,25 @@ pub fn position(mut notes: Vec<u8>, exit: u64) -> Option<Position> {
     Some(Position::new(value(found, 0) as i32, value(found, 1) as i32))
 }
 
+/// The targets of the conditional jumps in code that ends at an offset, the last first. Some may be
+/// other instructions' operands.
+pub fn jumps(code: &[u8], end: u64) -> impl Iterator<Item = u64> {
+    (0..).zip(code.windows(6).rev()).filter_map(move |(back, bytes)| match bytes {
+        [0x0f, 0x80..=0x8f, step @ ..] => {
+            end.checked_sub(back)?.checked_add_signed((number(step) as i32).into())
+        }
+        _ => None,
+    })
+}
+
+/// Whether a place in a script, between these two texts, is a call of `push` or a store by index.
+/// Node's own modules call it as `ArrayPrototypePush`.
+pub fn adds_to_array(before: &str, after: &str) -> bool {
+    let name = after.split(|it: char| !it.is_alphanumeric()).next().unwrap_or_default();
+    ["push", "ArrayPrototypePush"].contains(&name)
+        || (after.starts_with('=') && !after.starts_with("==") && before.trim_end().ends_with(']'))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -56,6 +79,24 @@ mod tests {
         let exits = [0xa7, 0x36f, 0x447, 0xa8].map(|offset| exit(&table, 4, offset));
         assert_eq!(exits, [Some(9), Some(13), None, None]);
         assert_eq!(exit(&table[..10], 4, 0xa7), None);
+    }
+
+    #[test]
+    fn the_checks_before_a_store_are_found_from_its_end() {
+        // `jo 0x555`, a comparison, `jnc 0x438` and a store, which ends at 0xfb.
+        let code = [
+            0x0f, 0x80, 0x66, 4, 0, 0, 0x3b, 0xce, 0x0f, 0x83, 0x41, 3, 0, 0, 0x48, 0x89, 0x50,
+            0x17,
+        ];
+        assert_eq!(Vec::from_iter(jumps(&code, 0xfb)), [0x438, 0x555]);
+    }
+
+    #[test]
+    fn only_a_push_or_a_store_by_index_adds_to_an_array() {
+        assert!(adds_to_array("sold.", "push(order)") && adds_to_array("sold[next] ", "= order"));
+        for (before, after) in [("", "pushed++"), ("sold[0] ", "=== order"), ("last ", "= order")] {
+            assert!(!adds_to_array(before, after), "{before}{after}");
+        }
     }
 
     #[test]

@@ -229,8 +229,19 @@ impl Heap for V8 {
 }
 
 impl OwnCensus for V8 {
+    /// A full collection also moves old objects, with the slots that wait their turn, and what those
+    /// lead to is lost. It is taken again only once, since a heap near its limit has many.
     fn count(&self, memory: &mut Resident, blocks: &[Address]) -> Count {
+        let collections = |memory: &mut Resident| {
+            memory.forget_pages();
+            memory.half(self.isolate, self.layout.full_collections)
+        };
         memory.include_shared_pages();
+        let before = collections(memory);
+        let count = census::take(memory, &self.layout, self.isolate, blocks);
+        if collections(memory) == before || memory.is_stopped() || memory.refresh().is_err() {
+            return count;
+        }
         census::take(memory, &self.layout, self.isolate, blocks)
     }
 }

@@ -16,6 +16,11 @@ impl Position {
         (self.0 >> 1 & ((1 << 30) - 1)).checked_sub(1).filter(|_| self.0 & 1 == 0)
     }
 
+    /// The same place in another's inlined call.
+    pub fn within(self, other: Self) -> Self {
+        Self(self.0 & ((1 << 31) - 1) | other.0 >> 31 << 31)
+    }
+
     pub fn inlined_call(self) -> Option<u64> {
         (self.0 >> 31 & 0xffff).checked_sub(1)
     }
@@ -30,20 +35,22 @@ fn numbers(mut bytes: &[u8]) -> impl Iterator<Item = u64> {
     })
 }
 
-/// The last entry at or before an offset in the code. Each has the changes of the offset and the position.
-pub fn position(table: &[u8], offset: u64) -> Option<Position> {
+/// Offsets in the code, rising, with their positions. The table has the changes of both.
+pub fn entries(table: &[u8]) -> impl Iterator<Item = (u64, Position)> {
     let mut changes = numbers(table).map(|it| (it >> 1) as i64 ^ -((it & 1) as i64));
-    let (mut at, mut position, mut found) = (0u64, 0u64, None);
-    while let Some((step, change)) = changes.next().zip(changes.next()) {
+    let (mut at, mut position) = (0u64, 0u64);
+    std::iter::from_fn(move || {
+        let (step, change) = changes.next().zip(changes.next())?;
         // A negative step marks an expression, and any other a statement.
         at = at.saturating_add(if step < 0 { !step } else { step } as u64);
-        if at > offset {
-            break;
-        }
         position = position.wrapping_add_signed(change);
-        found = Some(Position(position));
-    }
-    found
+        Some((at, Position(position)))
+    })
+}
+
+/// The last entry at or before an offset in the code.
+pub fn position(table: &[u8], offset: u64) -> Option<Position> {
+    entries(table).take_while(|&(at, _)| at <= offset).last().map(|(_, position)| position)
 }
 
 /// The bytecode that an offset in baseline code belongs to. `table` has the size of the prologue, and
