@@ -167,12 +167,22 @@ impl Heap {
 
     /// Where a block of this size begins that is handed out after about `skip` others.
     pub fn coming_block(&self, memory: &mut Resident, bytes: u64, skip: u64) -> Option<u64> {
-        if let Some(bin) = BINS.iter().position(|&(size, _)| size == bytes) {
+        let Some(bin) = BINS.iter().position(|&(size, _)| size == bytes) else {
+            return self.coming_run(memory, bytes.div_ceil(PAGE_BYTES), skip);
+        };
+        // Its list has little more than the slots that churn takes again and again. A leak soon gets to
+        // those of the pages that the bin takes next.
+        let (pages, slots_each) = (BINS[bin].1, BINS[bin].1 * PAGE_BYTES / bytes);
+        let Some(beyond) = skip.checked_sub(slots_each) else {
             let first = self.first_free(memory, bin);
             return slots::nth_free(memory, first, skip);
-        }
-        // A run is cut from the start of a gap, in the first chunk that has one.
-        let (pages, mut places) = (bytes.div_ceil(PAGE_BYTES), Vec::new());
+        };
+        Some(self.coming_run(memory, pages, beyond / slots_each)? + beyond % slots_each * bytes)
+    }
+
+    /// A run is cut from the start of a gap, in the first chunk that has one.
+    fn coming_run(&self, memory: &mut Resident, pages: u64, skip: u64) -> Option<u64> {
+        let mut places = Vec::new();
         for chunk in self.chunks(memory) {
             let mut gap = 0;
             for page in 1..PAGES {
