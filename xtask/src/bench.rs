@@ -28,7 +28,11 @@ const PACKAGES: &[&str] = &[
     "nodejs",                         // a healthy application
     "perl",                           // scripts
     "php-cli",                        // scripts
+    "php-doctrine-dbal",              // a real leak
     "php-fpm",                        // a healthy application
+    "php-monolog",                    // a real leak
+    "php-sqlite3",                    // a database for DBAL
+    "php-symfony-stopwatch",          // a real leak
     "postgresql",                     // a healthy server
     "prometheus",                     // a healthy server
     "puma",                           // a healthy application

@@ -18,6 +18,8 @@ pub enum Package {
     /// From PyPI, for Debian's Python.
     Wheel(&'static str),
     Crate(&'static str),
+    /// As Debian has it, for Debian's PHP. With `+fixed`, the service does what the report advises.
+    PhpLibrary(&'static str),
     /// From npm, for the installed Node.js. Its version may end in `+fixed`, as that of `Java` may.
     Npm(&'static str),
     /// Go's standard library, with its toolchain from conda-forge.
@@ -33,6 +35,7 @@ impl Package {
         match self {
             Self::Interpreter(language) => language.name(),
             Self::Library { name, .. }
+            | Self::PhpLibrary(name)
             | Self::Wheel(name)
             | Self::Crate(name)
             | Self::Npm(name) => name,
@@ -58,6 +61,11 @@ impl Package {
                 let top = folder.display();
                 let flags = format!("-I{top}/include -L{top}/lib -Wl,-rpath,{top}/lib -l{link}");
                 Workload::new(source).flags(&flags).command()
+            }
+            Self::PhpLibrary(_) => {
+                let mut php = Language::Php.debian().command(source, &folder);
+                php.args(argument);
+                php
             }
             Self::Wheel(_) => {
                 install_wheel(&pin, &folder);
