@@ -89,6 +89,18 @@ function appended(): void
     $log .= str_repeat('l', 125); # keeps appended
 }
 
+// The collector takes one off the count of all that `$shelf` leads to, and then puts it back.
+function collected(): void
+{
+    static $shelf = new ArrayObject(), $due = 0;
+    $shelf[] = new Session(user()); # keeps collected
+    if (microtime(true) > $due) {
+        [$due, $copy] = [microtime(true) + 0.2, $shelf];
+        unset($copy);
+        gc_collect_cycles();
+    }
+}
+
 function garbage(): void
 {
     $session = new Session(user());

@@ -44,6 +44,7 @@ const MAX_TAKERS: usize = 8;
 pub struct Makers {
     specimen: Specimen,
     life: Life,
+    restores_counts: bool,
     seeks_takers: bool,
     slots: Vec<Slot>,
     samples: Vec<Sample>,
@@ -58,6 +59,8 @@ struct Slot {
     collections: u64,
     gives_up_at: Moment,
     birth: Option<(Moment, Box<StackCopy>)>,
+    /// Whether the last write may have taken a count from one to zero.
+    has_fallen: bool,
     /// The stacks that have taken a reference since, oldest first.
     takers: VecDeque<Box<StackCopy>>,
     route: Option<RouteId>,
@@ -84,10 +87,11 @@ enum Fate {
 }
 
 impl Makers {
-    pub fn new(specimen: Specimen, life: Life, seeks_takers: bool) -> Self {
+    pub fn new(specimen: Specimen, slots: &dyn Slots, seeks_takers: bool) -> Self {
         Self {
             specimen,
-            life,
+            life: slots.life(),
+            restores_counts: slots.restores_counts(),
             seeks_takers,
             slots: Vec::new(),
             samples: Vec::new(),
@@ -112,13 +116,16 @@ impl Makers {
     pub fn take_hit(&mut self, hit: Hit) -> Option<Address> {
         let slot = self.slots.iter_mut().find(|it| it.armed.watchpoint.id == hit.watchpoint)?;
         let before = slot.armed.note(&hit);
-        let is_birth = before.is_some_and(|before| self.life.is_birth(before, hit.value));
+        // A slot that is freed gets a link to the next, so a rise straight after a fall is no birth.
+        let falls = hit.value == 0 && before.is_none_or(|before| before == 1);
+        let is_restored = std::mem::replace(&mut slot.has_fallen, falls) && self.restores_counts;
+        let is_birth = !is_restored && before.is_some_and(|it| self.life.is_birth(it, hit.value));
         if is_birth || hit.value == 0 {
             (slot.birth, slot.route) =
                 (hit.stack.filter(|_| is_birth).map(|it| (hit.time, it)), None);
             slot.gives_up_at = slot.gives_up_at.max(slot.armed.since + LONGEST_WATCH);
             slot.takers.clear();
-        } else if self.seeks_takers && before == Some(hit.value - 1) {
+        } else if self.seeks_takers && !is_restored && before == Some(hit.value - 1) {
             slot.takers.extend(hit.stack);
             slot.takers.drain(..slot.takers.len().saturating_sub(MAX_TAKERS));
         }
@@ -215,6 +222,7 @@ impl Makers {
             collections,
             gives_up_at,
             birth: None,
+            has_fallen: false,
             takers: VecDeque::new(),
             route: None,
         }))

@@ -146,11 +146,7 @@ impl Watch {
         Ok(Self {
             sighting: pile.container.and_then(|id| guide.sightings.get(&id).copied()),
             makers: specimen.zip(guide.objects.as_ref()).map(|(&specimen, objects)| {
-                Makers::new(
-                    specimen,
-                    objects.life(),
-                    pile.holder.kind == HolderKind::ReferenceCount,
-                )
+                Makers::new(specimen, &**objects, pile.holder.kind == HolderKind::ReferenceCount)
             }),
             keepers: length.map(|(id, address)| Keepers::new(id, address)),
             memory: Resident::open(subject.thread, Unmetered)?,

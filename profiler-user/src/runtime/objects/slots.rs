@@ -9,6 +9,10 @@ use crate::host::resident::Resident;
 
 pub trait Slots: Send {
     fn life(&self) -> Life;
+    /// Whether its collector takes the counts of live objects down to zero, and then puts them back.
+    fn restores_counts(&self) -> bool {
+        false
+    }
     /// Where such an object would begin in a slot that is taken after about `skip` others.
     fn coming_slot(&mut self, memory: &mut Resident, of: Specimen, skip: u64) -> Option<u64>;
     /// `None` unless such an object lives there.

@@ -129,7 +129,7 @@ interpreters! {
     python: Language::Python.debian(),
     ruby: Language::Ruby.debian(),
     perl: Language::Perl.debian(),
-    php: Language::Php.debian(),
+    #[ignore = "part of --full"] php: Language::Php.debian(),
     #[ignore = "part of --full"] python_3_8: Language::Python.version("3.8"),
     #[ignore = "part of --full"] python_3_9: Language::Python.version("3.9"),
     #[ignore = "part of --full"] python_3_10: Language::Python.version("3.10"),
@@ -153,7 +153,10 @@ fn phps_census_adds_up_to_its_own_count_of_bytes() {
     let empty = script.ask("list 0")["used"];
     let memtide = inspect(script.pid(), "");
     let used = ["list 100000", "hash 50000", "strings 1000"].map(|order| script.ask(order)["used"]);
-    let counted = conclude(memtide).of("census").total("bytes_delta");
+    let census = conclude(memtide).of("census");
+    let visits = census.iter().find(|it| it["type_name"] == "Visit").unwrap();
+    assert_within(1.0, "the number of visits", visits.float("count"), 150_000.0);
+    let counted = census.total("bytes_delta");
     // PHP's own list of objects is in its count, and is no type's.
     assert_within(10.0, "the bytes in use", counted as f64, (used[2] - empty) as f64);
 }

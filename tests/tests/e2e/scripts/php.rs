@@ -28,20 +28,34 @@ fn a_static_property_is_named_with_its_line_and_class() {
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn churn_a_full_cache_and_cycles_that_wait_are_no_leak() {
     assert_no_leak(&mut command(&Php.debian(), "garbage"));
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn strings_in_a_static_variable_are_named() {
     let leak = only_leak(&mut command(&Php.debian(), "joined"));
-    // In a short window the line that keeps them mostly comes first.
-    if !leak["allocated_at"].is_null() {
-        assert_line(&leak, "allocated_at", Php, "makes joined");
-    }
+    assert_line(&leak, "allocated_at", Php, "makes joined");
     assert_line(&leak, "kept_at", Php, "keeps joined");
     assert!(leak["type_name"] == "string", "{leak}");
     assert!(leak.text("holder").starts_with("joined()::$lines (array, "), "{leak}");
+}
+
+#[test]
+#[ignore = "part of --full"]
+fn the_keeper_is_named_beside_the_maker() {
+    piles::the_keeper_is_named_beside_the_maker(&Php.debian());
+}
+
+#[test]
+#[ignore = "part of --full"]
+fn the_line_that_runs_the_collector_is_not_taken_for_the_maker() {
+    let leak = only_leak(&mut command(&Php.debian(), "collected"));
+    assert_line(&leak, "location", Php, "keeps collected");
+    assert!(leak["allocated_at"].is_null() || leak["allocated_at"] == leak["location"], "{leak}");
+    assert!(leak.text("holder").starts_with("collected()::$shelf (array, "), "{leak}");
 }
 
 #[test]
@@ -78,6 +92,7 @@ fn compiled_code_gets_its_function_and_no_stale_line() {
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn collections_equal_the_runtimes_own() {
     let mut target = start(&Php.debian(), "");
     let mut memtide = watch(&target, COUNT);
@@ -90,6 +105,7 @@ fn collections_equal_the_runtimes_own() {
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn syscalls_go_to_the_lines_that_make_them() {
     profiles::syscalls_go_to_the_lines_that_make_them(&Php.debian());
 }
@@ -101,6 +117,7 @@ fn cpu_shares_match_the_scripts_split() {
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn doctor_reads_its_frames_and_finds_no_unread_heap() {
     let target = start(&Php.debian(), "");
     let findings = output_of(&mut memtide_command(&format!("doctor --pid {}", target.pid())));

@@ -76,7 +76,7 @@ pub fn a_global_container_is_named_with_its_line_and_class(interpreter: &Interpr
     assert_sessions_are_named(&leak, interpreter.language);
 }
 
-fn the_keeper_is_named_beside_the_maker(interpreter: &Interpreter) {
+pub fn the_keeper_is_named_beside_the_maker(interpreter: &Interpreter) {
     let leak = only_leak(&mut command(interpreter, "apart"));
     // Ruby's slots are sampled by their first tenant, and only one in a hundred of those is kept.
     if interpreter.language != Language::Ruby

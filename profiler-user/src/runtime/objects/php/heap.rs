@@ -23,6 +23,7 @@ const BINS: [(u64, u64); 30] = [
 ];
 const PAGES: u64 = CHUNK_BYTES / PAGE_BYTES;
 const NEXT_CHUNK: u32 = 8;
+const FREE_PAGES: u32 = 24;
 /// The heap's record lies in its first chunk, and has no more words than this.
 const RECORD_WORDS: u64 = 128;
 /// Between the lists of free slots and the first chunk: two sizes, a limit, a flag and the huge blocks.
@@ -70,13 +71,28 @@ impl Heap {
         memory.word(chunk, 0) == self.record
     }
 
-    fn chunks(&self, memory: &mut Resident) -> Vec<u64> {
-        let (mut chunks, mut chunk) = (Vec::new(), chunk_of(self.record));
-        let mut seen = FxHashSet::default();
-        while chunks.len() < MAX_CHUNKS && self.is_chunk(memory, chunk) && seen.insert(chunk) {
-            chunks.push(chunk);
+    /// The first that passes a test, in the order in which the allocator tries them.
+    fn find_in_chunks<T>(
+        &self,
+        memory: &mut Resident,
+        mut test: impl FnMut(&mut Resident, u64) -> Option<T>,
+    ) -> Option<T> {
+        let (mut chunk, mut seen) = (chunk_of(self.record), FxHashSet::default());
+        while seen.len() < MAX_CHUNKS && self.is_chunk(memory, chunk) && seen.insert(chunk) {
+            if let Some(found) = test(memory, chunk) {
+                return Some(found);
+            }
             chunk = chunk_of(memory.pointer(chunk, NEXT_CHUNK));
         }
+        None
+    }
+
+    fn chunks(&self, memory: &mut Resident) -> Vec<u64> {
+        let mut chunks = Vec::new();
+        self.find_in_chunks::<()>(memory, |_, chunk| {
+            chunks.push(chunk);
+            None
+        });
         chunks
     }
 
@@ -180,22 +196,33 @@ impl Heap {
         Some(self.coming_run(memory, pages, beyond / slots_each)? + beyond % slots_each * bytes)
     }
 
-    /// A run is cut from the start of a gap, in the first chunk that has one.
+    /// A run is cut from the start of the smallest gap that fits, in the first chunk that has one.
+    /// The gap at a chunk's end comes last.
     fn coming_run(&self, memory: &mut Resident, pages: u64, skip: u64) -> Option<u64> {
-        let mut places = Vec::new();
-        for chunk in self.chunks(memory) {
-            let mut gap = 0;
-            for page in 1..PAGES {
-                gap = if self.is_used(memory, chunk, page) { 0 } else { gap + 1 };
-                if gap == pages {
-                    places.push(chunk + (page + 1 - std::mem::take(&mut gap)) * PAGE_BYTES);
-                }
+        self.find_in_chunks(memory, |memory, chunk| {
+            if memory.half(chunk, FREE_PAGES) < pages {
+                return None;
             }
-            if !places.is_empty() {
-                break;
+            let mut gaps = self.gaps(memory, chunk);
+            gaps.sort_by_key(|gap| (gap.end == PAGES, gap.end - gap.start));
+            let runs = |gap: Range<u64>| {
+                (0..(gap.end - gap.start) / pages).map(move |run| gap.start + run * pages)
+            };
+            let places: Vec<u64> = gaps.into_iter().flat_map(runs).collect();
+            Some(chunk + places[(skip as usize).checked_rem(places.len())?] * PAGE_BYTES)
+        })
+    }
+
+    /// The ranges of a chunk's pages that are not in use.
+    fn gaps(&self, memory: &mut Resident, chunk: u64) -> Vec<Range<u64>> {
+        let mut gaps: Vec<Range<u64>> = Vec::new();
+        for page in (1..PAGES).filter(|&page| !self.is_used(memory, chunk, page)) {
+            match gaps.last_mut() {
+                Some(gap) if gap.end == page => gap.end += 1,
+                _ => gaps.push(page..page + 1),
             }
         }
-        places.get((skip as usize).checked_rem(places.len())?).copied()
+        gaps
     }
 }
 

@@ -32,7 +32,7 @@ const IS_INTERNED: u64 = 0x40;
 const IS_FREED: u64 = 0x200;
 const SMALL_HEADER_BYTES: u64 = 32;
 const ARRAY_DESTRUCTOR: u32 = 48;
-/// The low half of a pointer is nearly always more.
+/// The low half of a pointer is nearly always more. A count may be zero, while the collector runs.
 const MAX_COUNT: u64 = 1 << 26;
 const MAX_PROPERTIES: u64 = 1 << 16;
 
@@ -221,6 +221,10 @@ impl Slots for Php {
         Life::Counted { offset: 0 }
     }
 
+    fn restores_counts(&self) -> bool {
+        true
+    }
+
     fn coming_slot(&mut self, memory: &mut Resident, of: Specimen, skip: u64) -> Option<u64> {
         let slot = self.heap.coming_block(memory, of.slot_bytes, skip)?;
         Some(slot + self.places.get(&of.class.0).copied().unwrap_or(0))
@@ -262,7 +266,7 @@ impl Php {
             RESOURCE | REFERENCE => info == kind | HAS_NO_CYCLES,
             _ => false,
         };
-        (is_header && (1..MAX_COUNT).contains(&count)).then_some(kind)
+        (is_header && count < MAX_COUNT).then_some(kind)
     }
 
     /// The string, array or resource in a block.
@@ -290,7 +294,7 @@ impl Php {
     fn object(&self, memory: &mut Resident, address: u64, block: &Range<u64>) -> Option<Object> {
         let (layout, info) = (&self.layout, memory.half(address, HEADER_TYPE));
         let is_live = info & (TYPE_MASK | IS_FREED) == OBJECT
-            && (1..MAX_COUNT).contains(&memory.half(address, 0))
+            && memory.half(address, 0) < MAX_COUNT
             && address + layout.object_properties <= block.end;
         if !is_live {
             return None;
