@@ -96,6 +96,7 @@ impl Followed {
     pub fn observe(&mut self, news: impl IntoIterator<Item = Observation>, out: &mut Outbox) {
         let sampler = self.sampler.as_deref();
         let has_unseen_collector = self.unread_runtime().is_some() || self.managed.is_refused();
+        let script = self.interpreter.script.as_ref();
         let coverage = Coverage {
             mappings_since: sampler.and_then(|it| it.memory.since),
             has_every_mapping: sampler.is_some_and(|it| it.memory.has_every_mapping),
@@ -112,6 +113,7 @@ impl Followed {
                 || self.managed.heap().is_some_and(|it| it.has_types()),
             takes_census: self.takes_census(),
             has_watchpoints: !self.objects.lacks_watchpoints,
+            has_unprobed_tables: script.is_some_and(|it| it.has_unprobed_tables()),
         };
         self.member.observe(coverage, news, out);
     }

@@ -137,6 +137,9 @@ pub struct Coverage {
     /// Whether a wish for watchpoints may be.
     #[serde(default)]
     pub has_watchpoints: bool,
+    /// Whether its containers' tables come from the interpreter's own allocator, which no probe sees.
+    #[serde(default)]
+    pub has_unprobed_tables: bool,
 }
 
 /// Evidence about a process is missing.

@@ -119,6 +119,10 @@ impl Script {
         Some(if self.interpreter.maps_one_block(bytes) { Purpose::OneBlock } else { Purpose::Pool })
     }
 
+    pub fn has_unprobed_tables(&self) -> bool {
+        self.interpreter.has_unprobed_tables()
+    }
+
     pub fn request_bytes(&self) -> Option<u64> {
         self.interpreter.request_bytes(&self.memory)
     }

@@ -82,6 +82,14 @@ function pages(): void
     }
 }
 
+function numbers(): void
+{
+    global $numbers;
+    for ($turn = 0; $turn < 8; $turn++) {
+        $numbers[] = $turn; # keeps numbers
+    }
+}
+
 function appended(): void
 {
     global $log;

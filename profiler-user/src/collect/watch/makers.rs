@@ -166,7 +166,10 @@ impl Makers {
         tick.memory.forget_pages();
         let tenant = settled.and_then(|_| slots.tenant(tick.memory, slot.object.0, self.specimen));
         let hits = slot.armed.watchpoint.hits();
-        if hits.is_exhausted || (tick.has_new_threads)(slot.armed.started_threads) {
+        if hits.is_exhausted
+            || (tick.has_new_threads)(slot.armed.started_threads)
+            || !slots.is_slot(tick.memory, slot.object.0, self.specimen)
+        {
             return None;
         }
         let Some((born, stack)) = settled.filter(|_| hits.count == slot.armed.hits) else {

@@ -37,8 +37,15 @@ pub struct HolderGrowth {
 impl HolderGrowth {
     /// False where a few objects grow, as a buffer does.
     pub fn gains_objects(&self) -> bool {
-        let gained = |(_, per_sec): &(_, f64)| per_sec * self.span.as_secs_f64();
-        self.element.as_ref().map(gained) >= Some(LEAST_NEW_OBJECTS)
+        self.gains_many(self.element.as_ref())
+    }
+
+    pub fn gains_entries(&self) -> bool {
+        self.gains_many(self.container.as_ref())
+    }
+
+    fn gains_many<T>(&self, gain: Option<&(T, f64)>) -> bool {
+        gain.is_some_and(|(_, per_sec)| per_sec * self.span.as_secs_f64() >= LEAST_NEW_OBJECTS)
     }
 }
 

@@ -174,7 +174,9 @@ impl<'a> Facts<'a> {
     pub fn can_watch(&self, growth: &HolderGrowth) -> bool {
         let coverage = self.history.coverage;
         let has_means = coverage.has_watchpoints || self.history.collections.gives_live_size();
-        coverage.takes_census && has_means && growth.gains_objects()
+        // Elsewhere, heap probes see the line that enlarges a list of numbers.
+        let gains_entries = coverage.has_unprobed_tables && growth.gains_entries();
+        coverage.takes_census && has_means && (growth.gains_objects() || gains_entries)
     }
 
     /// The culprits whose holdings have grown steadily for a `span` of up to a window.

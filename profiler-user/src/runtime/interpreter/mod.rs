@@ -71,6 +71,10 @@ pub trait Interpreter {
     fn maps_one_block(&self, _: u64) -> bool {
         false
     }
+    /// Whether its containers' tables come from its own allocator, and not from `malloc`.
+    fn has_unprobed_tables(&self) -> bool {
+        false
+    }
     /// What the request in hand has allocated, where a request's end frees all of that.
     fn request_bytes(&self, _: &Memory) -> Option<u64> {
         None

@@ -178,6 +178,10 @@ impl Interpreter for Php {
         !self.serves_requests && ![CHUNK_BYTES, 2 * CHUNK_BYTES - PAGE_BYTES].contains(&bytes)
     }
 
+    fn has_unprobed_tables(&self) -> bool {
+        true
+    }
+
     fn request_bytes(&self, memory: &Memory) -> Option<u64> {
         let used = || {
             let stack = memory.pointer(self.globals, self.layout.globals_stack)?;

@@ -15,6 +15,10 @@ pub trait Slots: Send {
     }
     /// Where such an object would begin in a slot that is taken after about `skip` others.
     fn coming_slot(&mut self, memory: &mut Resident, of: Specimen, skip: u64) -> Option<u64>;
+    /// False once the memory of a coming slot has gone to objects of another size.
+    fn is_slot(&mut self, _: &mut Resident, _address: u64, _: Specimen) -> bool {
+        true
+    }
     /// `None` unless such an object lives there.
     fn tenant(&mut self, memory: &mut Resident, address: u64, of: Specimen) -> Option<Tenant>;
     /// How many collections have begun. Only they free the slots of `Life::Collected`.

@@ -61,8 +61,12 @@ fn the_line_that_runs_the_collector_is_not_taken_for_the_maker() {
 #[test]
 #[ignore = "part of --full"]
 fn other_shapes_are_named() {
-    for (way, holder) in [("linked", "$chain"), ("queued", "queued()::$queue"), ("pages", "$pages")]
-    {
+    for (way, holder) in [
+        ("linked", "$chain"),
+        ("queued", "queued()::$queue"),
+        ("pages", "$pages"),
+        ("numbers", "$numbers"),
+    ] {
         let leak = only_leak(&mut command(&Php.debian(), way));
         assert_line(&leak, "location", Php, &format!("keeps {way}"));
         assert!(leak.text("holder").starts_with(holder), "{leak}");
@@ -125,17 +129,17 @@ fn doctor_reads_its_frames_and_finds_no_unread_heap() {
     assert!(!findings.contains("heap cannot be read"), "{findings}");
 }
 
-/// One worker grows by 1 MB a second in a single request, and the other leaks from `malloc`.
+/// First one request grows by 1 MB a second. Then many leak from `malloc`.
 #[test]
 fn in_fpm_only_what_outlives_its_request_is_a_leak() {
     let app = site("ffi.enable=1");
     let mut memtide = watch(&app.master, JUDGE);
-    let export = || Client::closing(app.port).get(&format!("/export/{}", 7.0 * WINDOW));
     let (connect, pause) = (|| Client::closing(app.port), Duration::from_millis(20));
+    connect().get(&format!("/export/{}", 4.0 * WINDOW));
+    let is_alarm = |it: &&Value| it.is("leak") || it["code"] == "unexplained_growth";
+    assert_eq!(memtide.events().iter().find(is_alarm), None);
+
     let (leak, _) = Client::crowd_of(1, connect, &["/native", "/page"], pause, || {
-        export();
-        let growing = memtide.events().opened().pids();
-        assert!(growing.len() <= 1, "{growing:?}");
         memtide.wait_for("a leak with a stack", |event| event.opens("heap"))
     });
     let place = marked_line(&root().join("tests/workloads/scripts/site.php"), "leaks native");

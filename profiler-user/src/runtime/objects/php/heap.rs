@@ -36,6 +36,10 @@ const RUN_PAGES_MASK: u64 = 0x3ff;
 const BIN_MASK: u64 = 0x1f;
 const MAX_CHUNKS: usize = 1 << 16;
 const MAX_FREE_SLOTS_EACH: usize = 20_000;
+/// A leak uses up a list of free slots like this within seconds.
+const SHORT_LIST_SLOTS: usize = 256;
+/// About a third of the distances that are asked for are less. A slot that churn takes is dear to watch.
+const LISTED_SKIPS: u64 = 12;
 
 pub struct Heap {
     record: u64,
@@ -114,9 +118,7 @@ impl Heap {
         self.free.clear();
         for bin in 0..BINS.len() {
             let first = self.first_free(memory, bin);
-            let next = |&slot: &u64| Some(memory.pointer(slot, 0));
-            let list = std::iter::successors(Some(first), next).take_while(|&slot| slot != 0);
-            self.free.extend(list.take(MAX_FREE_SLOTS_EACH));
+            self.free.extend(free_slots(memory, first).take(MAX_FREE_SLOTS_EACH));
         }
     }
 
@@ -186,14 +188,25 @@ impl Heap {
         let Some(bin) = BINS.iter().position(|&(size, _)| size == bytes) else {
             return self.coming_run(memory, bytes.div_ceil(PAGE_BYTES), skip);
         };
-        // Its list has little more than the slots that churn takes again and again. A leak soon gets to
-        // those of the pages that the bin takes next.
-        let (pages, slots_each) = (BINS[bin].1, BINS[bin].1 * PAGE_BYTES / bytes);
-        let Some(beyond) = skip.checked_sub(slots_each) else {
-            let first = self.first_free(memory, bin);
+        let first = self.first_free(memory, bin);
+        let list: Vec<u64> = free_slots(memory, first).take(SHORT_LIST_SLOTS + 1).collect();
+        if list.len() > SHORT_LIST_SLOTS {
             return slots::nth_free(memory, first, skip);
-        };
-        Some(self.coming_run(memory, pages, beyond / slots_each)? + beyond % slots_each * bytes)
+        }
+        // Churn takes a short list's slots again and again, and may never leave the first to a leak.
+        if skip < LISTED_SKIPS && !list.is_empty() {
+            return fastrand::choice(list);
+        }
+        // A leak soon gets to the slots of the pages that the bin takes next.
+        let (pages, slots_each) = (BINS[bin].1, BINS[bin].1 * PAGE_BYTES / bytes);
+        Some(self.coming_run(memory, pages, skip / slots_each)? + skip % slots_each * bytes)
+    }
+
+    /// False once the page is in use for blocks that begin elsewhere, or have another size.
+    pub fn may_hand_out(&self, memory: &mut Resident, block: Range<u64>) -> bool {
+        let page = block.start % CHUNK_BYTES / PAGE_BYTES;
+        !self.is_used(memory, chunk_of(block.start), page)
+            || self.block(memory, block.start) == Some(block)
     }
 
     /// A run is cut from the start of the smallest gap that fits, in the first chunk that has one.
@@ -234,6 +247,11 @@ impl Run {
             Self::Block { pages } => (pages * PAGE_BYTES, pages),
         }
     }
+}
+
+fn free_slots(memory: &mut Resident, first: u64) -> impl Iterator<Item = u64> {
+    let next = |&slot: &u64| Some(memory.pointer(slot, 0));
+    std::iter::successors(Some(first), next).take_while(|&slot| slot != 0)
 }
 
 fn chunk_of(address: u64) -> u64 {

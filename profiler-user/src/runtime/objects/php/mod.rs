@@ -159,7 +159,7 @@ impl Objects for Php {
             return Found::Object(object);
         }
         let kind = self.type_of(memory, &block);
-        if let Some(value) = self.plain_value(memory, &block) {
+        if let Some(mut value) = self.plain_value(memory, &block) {
             if address != block.start {
                 return Found::Nothing;
             }
@@ -168,6 +168,8 @@ impl Objects for Php {
                     let entries = memory.half(address, ARRAY_ENTRIES);
                     let table = Table::of(memory, &self.layout, address);
                     table.refer(memory, parts);
+                    // A table doubles, so with its spare room a holder would not grow evenly.
+                    value.bytes = value.bytes.saturating_sub(table.spare_pages_bytes());
                     parts.own(table.block.start, 0..0);
                     parts.length =
                         Some(Length { address: address + u64::from(ARRAY_ENTRIES), entries });
@@ -227,7 +229,12 @@ impl Slots for Php {
 
     fn coming_slot(&mut self, memory: &mut Resident, of: Specimen, skip: u64) -> Option<u64> {
         let slot = self.heap.coming_block(memory, of.slot_bytes, skip)?;
-        Some(slot + self.places.get(&of.class.0).copied().unwrap_or(0))
+        Some(slot + self.place(of.class))
+    }
+
+    fn is_slot(&mut self, memory: &mut Resident, address: u64, of: Specimen) -> bool {
+        let slot = address - self.place(of.class);
+        self.heap.may_hand_out(memory, slot..slot + of.slot_bytes)
     }
 
     fn tenant(&mut self, memory: &mut Resident, address: u64, of: Specimen) -> Option<Tenant> {
@@ -247,6 +254,10 @@ impl Slots for Php {
 }
 
 impl Php {
+    fn place(&self, Class(class): Class) -> u64 {
+        self.places.get(&class).copied().unwrap_or(0)
+    }
+
     /// What a block's header says that it is. A free slot begins with the address of the next.
     fn type_of(&self, memory: &mut Resident, block: &Range<u64>) -> Option<u64> {
         let (count, info) = (memory.half(block.start, 0), memory.half(block.start, HEADER_TYPE));

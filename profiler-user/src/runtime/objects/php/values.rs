@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Layout;
 use crate::host::resident::{Resident, WORD};
+use crate::model::reading::PAGE_BYTES;
 use crate::runtime::objects::{MAX_NAME_BYTES, MAX_VARIABLES, Parts, identifier};
 
 /// The types of values. What is counted begins with its count, and then has its type too.
@@ -58,6 +59,11 @@ impl Table {
         // A table that has moved meanwhile may be unmapped, and a forged one has any length.
         let end = memory.region(data).map_or(data, |region| region.range.end);
         Self { block, used: data..used.end.min(end), entry_bytes, has_keys }
+    }
+
+    /// The whole pages after its last entry.
+    pub fn spare_pages_bytes(&self) -> u64 {
+        self.block.end.saturating_sub(self.used.end) / PAGE_BYTES * PAGE_BYTES
     }
 
     fn entries(&self) -> impl Iterator<Item = u64> + use<> {
