@@ -70,8 +70,8 @@ function joined(): void
 
 function queued(): void
 {
-    static $queue = new SplQueue();
-    $queue->enqueue(new Session(user())); # keeps queued
+    static $queue;
+    ($queue ??= new SplQueue())->enqueue(new Session(user())); # keeps queued
 }
 
 function pages(): void
@@ -100,8 +100,8 @@ function appended(): void
 // The collector takes one off the count of all that `$shelf` leads to, and then puts it back.
 function collected(): void
 {
-    static $shelf = new ArrayObject(), $due = 0;
-    $shelf[] = new Session(user()); # keeps collected
+    static $shelf, $due = 0;
+    ($shelf ??= new ArrayObject())->append(new Session(user())); # keeps collected
     if (microtime(true) > $due) {
         [$due, $copy] = [microtime(true) + 0.2, $shelf];
         unset($copy);
