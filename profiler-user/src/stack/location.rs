@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::symbolizer::{Name, shorten_path};
 use super::unwind::{RawStack, Spot};
-use crate::model::frame::{Blame, Frame, NamedStack, Purpose, ScriptLine};
+use crate::model::frame::{Blame, Frame, Language, NamedStack, Purpose, ScriptLine};
 use crate::model::ids::CulpritId;
 use crate::runtime::plumbing::{self, Code};
 
@@ -22,9 +22,10 @@ impl RawStack {
         })
     }
 
-    /// Whether an interpreter called the function at the top. It may be an allocator too.
-    fn is_interpreters(&self) -> bool {
-        matches!(self.spots.get(1), Some(Spot::InFile(module, _)) if module.interpreter().is_some())
+    /// Whether PHP called the function at the top. It maps its largest blocks itself.
+    fn is_phps(&self) -> bool {
+        let Some(Spot::InFile(module, _)) = self.spots.get(1) else { return false };
+        module.interpreter().is_some_and(|kind| kind.language == Language::Php)
     }
 
     /// A frame that has no name yet keeps its module and offset.
@@ -78,7 +79,7 @@ impl RawStack {
             .hash(&mut hasher);
         let purpose = match (self.purpose, plumbing::maps_for_allocator(&code)) {
             (Purpose::Plain, true) => Purpose::Allocator,
-            (Purpose::OneBlock, false) if !self.is_interpreters() => Purpose::Plain,
+            (Purpose::OneBlock, false) if !self.is_phps() => Purpose::Plain,
             (known, _) => known,
         };
         let blame = Blame { culprit: CulpritId(hasher.finish()), purpose, is_script };

@@ -158,7 +158,7 @@ impl Script {
         let mut steps = copy.steps.clone();
         let mut innermost = native.spots.iter().take_while(|it| !self.is_in(it, self.kind.loops));
         if let Some(ScriptStep::Frame { code, position }) = steps.first_mut()
-            && innermost.any(|spot| matches!(spot, Spot::Anonymous(_)))
+            && innermost.any(is_compiled)
         {
             *position = self.interpreter.position_under_jit(*code, *position);
         }
@@ -167,7 +167,7 @@ impl Script {
         let (mut spots, mut is_at_top) = (Vec::new(), true);
         for (index, (spot, extent)) in native.spots.iter().zip(extents).enumerate() {
             // Code that a JIT made is the interpreter's too.
-            if !self.is_own(spot) && !matches!(spot, Spot::Anonymous(_)) {
+            if !self.is_own(spot) && !is_compiled(spot) {
                 spots.push(spot.clone());
                 continue;
             }
@@ -214,6 +214,14 @@ impl Script {
         self.names.insert((code, position), (spot.clone(), now));
         Some(Spot::Script(spot))
     }
+}
+
+/// Whether a JIT has made the code. PHP's is in shared memory, which the kernel gives these names.
+fn is_compiled(spot: &Spot) -> bool {
+    let is_shared =
+        |path: &str| ["/dev/zero", "/anon_hugepage"].iter().any(|it| path.starts_with(it));
+    matches!(spot, Spot::Anonymous(_))
+        || matches!(spot, Spot::InFile(module, _) if is_shared(&module.path))
 }
 
 fn is_system_library(spot: &Spot) -> bool {

@@ -92,7 +92,8 @@ impl Makers {
             specimen,
             life: slots.life(),
             restores_counts: slots.restores_counts(),
-            seeks_takers,
+            // The rises that such a collector makes would pass for references that are taken.
+            seeks_takers: seeks_takers && !slots.restores_counts(),
             slots: Vec::new(),
             samples: Vec::new(),
             collections: 0,
@@ -125,7 +126,7 @@ impl Makers {
                 (hit.stack.filter(|_| is_birth).map(|it| (hit.time, it)), None);
             slot.gives_up_at = slot.gives_up_at.max(slot.armed.since + LONGEST_WATCH);
             slot.takers.clear();
-        } else if self.seeks_takers && !is_restored && before == Some(hit.value - 1) {
+        } else if self.seeks_takers && before == Some(hit.value - 1) {
             slot.takers.extend(hit.stack);
             slot.takers.drain(..slot.takers.len().saturating_sub(MAX_TAKERS));
         }

@@ -291,6 +291,7 @@ impl History {
     ) -> Option<CulpritCurves> {
         let holdings = match kind {
             LeakKind::Heap if self.is_managed(culprit) => &self.managed,
+            LeakKind::Heap if self.has_unprobed_blocks(culprit) => &self.mappings,
             LeakKind::Heap => self.watched_heap(now)?,
             LeakKind::Goroutine => &self.goroutines,
             _ => &self.mappings,
@@ -303,6 +304,16 @@ impl History {
             used: holdings.curve_of(&sites, |held| held.used),
             expired: holdings.curve_of(&sites, |held| held.expired),
         })
+    }
+
+    /// Whether its blocks are mappings of an interpreter's own allocator, and none is from `malloc`.
+    pub fn has_unprobed_blocks(&self, culprit: CulpritId) -> bool {
+        let holds = |holdings, wanted: fn(Blame) -> bool| {
+            self.culprits(holdings, wanted).contains_key(&culprit)
+        };
+        self.coverage.has_unprobed_tables
+            && holds(&self.mappings, |blame| blame.purpose == Purpose::OneBlock)
+            && !holds(&self.heap, |_| true)
     }
 
     /// Whether it holds objects in a managed heap.

@@ -60,7 +60,14 @@ pub fn culprits<'a>(facts: &Facts<'a>, heap: Option<&'a SiteHistory>) -> Vec<Cul
         // A large block that `realloc` moves with `mremap` shows even without heap probes.
         None => of(LeakKind::Heap, Source::Mmap, |purpose| purpose == Purpose::OneBlock),
     };
+    // A container's table is left to the watchpoints, which find the line of its objects.
+    let has_buffer = heap.is_some()
+        && history.coverage.has_unprobed_tables
+        && facts.growing_holders().next().is_some_and(|it| !facts.can_watch(it));
+    let buffers =
+        has_buffer.then(|| of(LeakKind::Heap, Source::Mmap, |it| it == Purpose::OneBlock));
     blocks
+        .chain(buffers.into_iter().flatten().filter(|it| history.has_unprobed_blocks(it.id)))
         .chain(of(LeakKind::Mapping, Source::Mmap, |purpose| purpose == Purpose::Plain))
         .chain(of(LeakKind::Heap, Source::Managed, |_| true))
         .chain(of(LeakKind::Goroutine, Source::Goroutine, |_| true))
