@@ -297,6 +297,12 @@ impl Sampler {
             {
                 purpose
             }
+            (Sampled::Remapped { to, .. }, Some(script))
+                if script.purpose_of_mapping(native, to.end - to.start)
+                    == Some(Purpose::OneBlock) =>
+            {
+                Purpose::OneBlock
+            }
             (Sampled::Mapped { .. } | Sampled::Remapped { .. }, _)
                 if native.is_unread_runtimes() =>
             {

@@ -27,6 +27,8 @@ pub const SYMBOLS: &[&str] = &["std_object_handlers", "zval_ptr_dtor"];
 
 /// The flags in a header, beside its type. Above them is the collector's own mark.
 const FLAGS_MASK: u64 = 0x3f0;
+/// While it runs, the collector colours even what can have no cycles.
+const COLOR_MASK: u64 = 3 << 30;
 const HAS_NO_CYCLES: u64 = 0x10;
 const IS_INTERNED: u64 = 0x40;
 const IS_FREED: u64 = 0x200;
@@ -273,8 +275,8 @@ impl Php {
                     && memory.word(block.start, ARRAY_DESTRUCTOR) == self.array_destructor
                     && !is_link(memory)
             }
-            STRING => info & !FLAGS_MASK == kind && info & HAS_NO_CYCLES != 0,
-            RESOURCE | REFERENCE => info == kind | HAS_NO_CYCLES,
+            STRING => info & !(FLAGS_MASK | COLOR_MASK) == kind && info & HAS_NO_CYCLES != 0,
+            RESOURCE | REFERENCE => info & !COLOR_MASK == kind | HAS_NO_CYCLES,
             _ => false,
         };
         (is_header && count < MAX_COUNT).then_some(kind)
