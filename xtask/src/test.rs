@@ -1,7 +1,7 @@
 //! Installs what the tests need, and runs them all.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
 
@@ -162,12 +162,10 @@ fn install_tools() -> Result<()> {
         unpack(&["containerd", "containernetworking-plugins", "runc"], folder)
     })?;
     cached("tools/kubernetes-1.34", |folder| {
-        let prefix = folder.join("prefix");
-        let mut micromamba = Command::new("micromamba");
-        micromamba.args(["create", "-qy", "-c", "conda-forge", "-p"]).arg(prefix);
-        host::run(micromamba.args(["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"]))
-            .context("Kubernetes comes from conda-forge, by micromamba")
+        let packages = ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"];
+        from_conda_forge(&packages, &folder.join("prefix"))
     })?;
+    cached("tools/nodejs-20", |folder| from_conda_forge(&["nodejs=20"], &folder.join("prefix")))?;
     // An OpenTelemetry collector, as its makers publish it. Debian and conda-forge have none.
     cached("tools/rotel", |folder| {
         let mut pip = Command::new("python3");
@@ -175,6 +173,13 @@ fn install_tools() -> Result<()> {
         host::run(pip.arg(folder))
     })?;
     Ok(())
+}
+
+fn from_conda_forge(packages: &[&str], prefix: &Path) -> Result<()> {
+    let mut micromamba = Command::new("micromamba");
+    micromamba.args(["create", "-qy", "-c", "conda-forge", "-p"]).arg(prefix).args(packages);
+    host::run(&mut micromamba)
+        .with_context(|| format!("{} comes from conda-forge, by micromamba", packages[0]))
 }
 
 pub fn install_interpreters() -> Result<PathBuf> {
@@ -187,10 +192,7 @@ pub fn install_interpreters() -> Result<PathBuf> {
             prefix.join("bin").join(program).exists()
         };
         if !packages.iter().all(has) {
-            let mut micromamba = Command::new("micromamba");
-            micromamba.args(["create", "-qy", "-c", "conda-forge", "-p"]).arg(prefix);
-            host::run(micromamba.args(*packages))
-                .context("other versions come from conda-forge, by micromamba")?;
+            from_conda_forge(packages, &prefix)?;
         }
     }
     let newest_go = folder.join("go-bin-1.27");

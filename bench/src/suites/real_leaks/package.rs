@@ -20,7 +20,7 @@ pub enum Package {
     Crate(&'static str),
     /// As Debian has it, for Debian's PHP. With `+fixed`, the service does what the report advises.
     PhpLibrary(&'static str),
-    /// From npm, for the installed Node.js. Its version may end in `+fixed`, as that of `Java` may.
+    /// From npm, for Node.js 20. Its version may end in `+fixed`, as that of `Java` may.
     Npm(&'static str),
     /// Go's standard library, with its toolchain from conda-forge.
     Go,
@@ -76,7 +76,7 @@ impl Package {
                 let mut npm = Command::new("npm");
                 npm.args(["install", "--silent", "--ignore-scripts", &format!("{name}@{version}")]);
                 install_once(&folder, npm.arg("--prefix").arg(&folder));
-                let mut node = Command::new(node::installed());
+                let mut node = Command::new(node::version("20"));
                 node.arg(source).args(argument).env("NODE_PATH", folder.join("node_modules"));
                 node
             }
