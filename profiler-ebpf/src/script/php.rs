@@ -16,16 +16,18 @@ pub fn walk(plan: &ScriptPlan, frames: Frames, window: Window) {
     // The VM keeps both in registers, and stores the instruction only before what may throw.
     let running = if registers.r14() == frame { registers.r15() } else { 0 };
     let mark = PhpFields::INNERMOST;
-    repeat(MAX_STEPS, &mut Walker { fields, frames, window, frame, running, mark });
+    repeat(MAX_STEPS, &mut Walker { running, fields, frames, window, frame, mark });
 }
 
+/// `running` and `mark` are zero after the first frame. Side by side they would be cleared by a call
+/// of `memset`, for which Linux 6.1 has no stack left.
+#[repr(C)]
 struct Walker<'a> {
+    running: u64,
     fields: &'a PhpFields,
     frames: Frames,
     window: Window,
     frame: u64,
-    /// These two are zero after the first frame.
-    running: u64,
     mark: u64,
 }
 
