@@ -32,12 +32,15 @@ use scenarios::Scenario;
 const SUITES: [&str; 3] = ["corpus", "corpus-auto", "corpus-scripts"];
 /// In minutes: that of `watch`, and that of the package.
 const WINDOWS: [u64; 2] = [5, 15];
-/// Runs at the first of those windows that blame an innocent line unless the rules guard against it.
-const HARD_RUNS: [(&str, u64); 5] = [
+/// Runs at the first of those windows that get a wrong verdict unless the rules guard against it.
+const HARD_RUNS: [(&str, u64); 8] = [
     ("leak-under-sawtooth", 2012),
     ("leak-under-sawtooth", 2042),
     ("leak-under-sawtooth", 9010),
     ("leak-under-sawtooth", 10033),
+    ("leak-under-sawtooth", 30005),
+    ("filling-cache", 20018),
+    ("filling-cache", 30335),
     ("busy-leak-beside-cache", 2002),
 ];
 const DAY: f64 = 86_400.0;

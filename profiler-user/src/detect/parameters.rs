@@ -308,6 +308,10 @@ pub const SECOND_LEAK_WINDOWS: u32 = 8;
 pub const EARLIER_GROWTH_WINDOWS: u32 = 4 * SECOND_LEAK_WINDOWS;
 /// Growth that has gone on for a window at under this share of its first rate has faded.
 pub const FADED_SHARE: f64 = 0.5;
+/// Growth is fading while its rate falls to under this share twice in a row. A steady one strays by less.
+pub const FADING_SHARE: f64 = 0.8;
+/// Over stretches of this many of its spans. The longer show a slow decline, and the tail of one in noise.
+pub const FADING_SPANS: [u32; 4] = [1, 2, 4, 8];
 /// Growth in rare gains has faded when it is under this share of its first rate, for half of its life.
 pub const TRICKLE_SHARE: f64 = 0.2;
 /// And for this many of the spans that it was judged over, each of which has four steps of a leak in steps.

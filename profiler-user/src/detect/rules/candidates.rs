@@ -9,6 +9,7 @@ use crate::detect::history::SiteHistory;
 use crate::detect::parameters::{
     CONFIDENCE_COUNTED, CONFIDENCE_MATCHED, COUNT_ERROR_FACTOR, LEAST_EXPIRED_SAMPLES,
     LEAST_EXPIRED_SHARE, LEAST_SITE_GROWTH_BYTES, MAX_SAMPLING_ERROR, NET_BLOCKS_ERROR, RATE_MATCH,
+    SECOND_LEAK_WINDOWS,
 };
 use crate::detect::verdict::Named;
 use crate::event::{Evidence, LeakKind};
@@ -43,6 +44,8 @@ pub struct Candidate {
     /// Whether it frees its old blocks, as a cache does.
     evicts: bool,
     is_one_buffer: bool,
+    /// Whether its span is too short for most batches to have ended in it.
+    may_be_batch: bool,
     /// Of its rate, as a share, from sampling.
     error: f64,
 }
@@ -186,6 +189,7 @@ impl Culprit<'_> {
             is_beyond_doubt: judged.is_beyond_doubt(),
             evicts,
             is_one_buffer,
+            may_be_batch: span < facts.window() * SECOND_LEAK_WINDOWS,
             error,
         })
     }
@@ -226,8 +230,19 @@ pub fn needed(
     let by_count = roles(net_blocks, &rates(|it| it.blocks_per_sec, COUNT_ERROR_FACTOR));
 
     let is_ongoing = size.into_iter().chain(blocks).any(go_on);
+    // The count needs a rising batch of small blocks, even where another site is all of the growth.
+    let has_rival = |own: &Candidate| {
+        candidates.iter().zip(&by_count).any(|(it, &by_count)| {
+            let may_be_all = |growth: Rate| it.verdict.explains * RATE_MATCH >= growth.per_sec;
+            !it.verdict.is_same(&own.verdict)
+                && !it.evicts
+                && by_count != Role::RuledOut
+                && growth.is_some_and(may_be_all)
+        })
+    };
     let mut needed = Needed::default();
-    for (candidate, (by_size, by_count)) in candidates.iter().zip(by_size.into_iter().zip(by_count))
+    for (candidate, (by_size, &by_count)) in
+        candidates.iter().zip(by_size.into_iter().zip(&by_count))
     {
         if candidate.evicts && by_count != Role::RuledOut {
             needed.in_caches += candidate.verdict.explains;
@@ -240,7 +255,9 @@ pub fn needed(
             if is_whole && fits && by_size == Role::Unknown { Role::Needed } else { by_size };
         let confidence = match (by_size, by_count) {
             (Role::Needed, Role::Needed | Role::Unknown) => CONFIDENCE_MATCHED,
-            (Role::Unknown, Role::Needed) => CONFIDENCE_COUNTED,
+            (Role::Unknown, Role::Needed) if !(candidate.may_be_batch && has_rival(candidate)) => {
+                CONFIDENCE_COUNTED
+            }
             _ => continue,
         };
         let mut verdict = Named { confidence, ..candidate.verdict.clone() };

@@ -1,17 +1,27 @@
-//! Strikes out growth with no line that is much slower than it just was, as a cache's is near its end.
+//! Strikes out growth with no line that is much slower than it just was, or has slowed twice in a
+//! row, as a cache's does near its end.
 //!
-//! A leak after a start-up looks the same for one span more, and opens then.
+//! A leak after a start-up looks the same for a while, and opens when its rate has held.
 
 use super::Facts;
-use crate::detect::parameters::FADED_SHARE;
+use crate::detect::parameters::{FADED_SHARE, FADING_SHARE, FADING_SPANS};
 use crate::detect::verdict::{Unnamed, Verdicts};
 use crate::event::LeakKind;
 
 pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
-    let has_faded = |growth: &Unnamed| {
-        let longer = facts.history.sizes.over(growth.span * 2, facts.window());
-        let before = longer.rise() - longer.latest(growth.span).rise();
-        growth.per_sec * growth.span.as_secs_f64() < before * FADED_SHARE
+    let has_faded = |&Unnamed { per_sec, span, .. }: &Unnamed| {
+        // The rises of the last three stretches of this many spans, the oldest first.
+        let rises = |spans: u32| {
+            let all = facts.history.sizes.over(span * spans * 3, facts.window());
+            let [one, two, three] = [1, 2, 3].map(|count| all.latest(span * spans * count).rise());
+            [three - two, two - one, one]
+        };
+        let keeps_slowing = |[first, second, last]: [f64; 3]| {
+            second < first * FADING_SHARE && last < second * FADING_SHARE
+        };
+        per_sec * span.as_secs_f64() < rises(1)[1] * FADED_SHARE
+            || FADING_SPANS.into_iter().map(rises).any(keeps_slowing)
     };
-    verdicts.unnamed.retain(|it| it.kind != LeakKind::Unattributed || !has_faded(it));
+    let rests_on_size = |kind| matches!(kind, LeakKind::Unattributed | LeakKind::Fragmentation);
+    verdicts.unnamed.retain(|it| !rests_on_size(it.kind) || !has_faded(it));
 }
