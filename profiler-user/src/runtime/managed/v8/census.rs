@@ -3,16 +3,15 @@
 //! What waits its turn is the slot that refers to an object, and that is read only then. So an object
 //! that has moved meanwhile is still found. Code and its caches are not followed.
 
-use std::collections::VecDeque;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::holders::{Holders, Path, RANKS};
+use super::holders::{Holders, Path};
 use super::values::{
     self, ELEMENTS, FIRST_FIELD, ITEMS, LAST_TABLE, MAP_PROTOTYPE, MAP_TABLE, NAME_TABLE,
     NUMBER_TABLE, NUMBER_TYPE, Object, PROPERTIES, Reader, SET_TABLE, WEAK_TABLE,
 };
-use super::{Layout, main_stack};
+use super::waiting::{Reference, Waiting};
+use super::{Layout, PAGE_BYTES, main_stack};
 use crate::host::addresses::Addresses;
 use crate::host::resident::{Resident, WORD};
 use crate::model::census::{Amount, HolderKind};
@@ -39,8 +38,6 @@ const LAST_CONTEXT: u16 = 9;
 const CELL_NAME: u32 = 8;
 const CELL_VALUE: u32 = 24;
 const FUNCTION_TYPES: u16 = 17;
-/// Only a heap that changes under the reader, or a forged one, has a longer array.
-const MAX_SLOTS: u64 = 1 << 27;
 
 /// The slots through which C++ keeps objects. Weak ones are left out.
 pub fn handles(memory: &mut Resident, layout: &Layout, isolate: u64) -> Vec<u64> {
@@ -62,7 +59,7 @@ pub fn take(memory: &mut Resident, layout: &Layout, isolate: u64, blocks: &[Addr
         reader: Reader::new(memory, layout),
         layout,
         holders: Holders::default(),
-        waiting: Default::default(),
+        waiting: Waiting::default(),
         seen: Addresses::default(),
         shapes: FxHashMap::default(),
         types: Vec::new(),
@@ -106,7 +103,7 @@ struct Census<'a> {
     reader: Reader<'a>,
     layout: &'a Layout,
     holders: Holders,
-    waiting: [VecDeque<Slots>; RANKS],
+    waiting: Waiting,
     seen: Addresses,
     /// By map: its objects' type, as V8 numbers it and as an index into `types`.
     shapes: FxHashMap<u64, (u16, u32)>,
@@ -117,50 +114,60 @@ struct Census<'a> {
     blocks: FxHashMap<Address, Option<(usize, usize)>>,
 }
 
-struct Slots {
-    next: u64,
-    left: u32,
-    path: Path,
-}
-
 impl Census<'_> {
     fn wait(&mut self, next: u64, count: u64, path: Path) {
-        if (1..MAX_SLOTS).contains(&count) {
-            self.waiting[path.rank()].push_back(Slots { next, left: count as u32, path });
-        }
-    }
-
-    /// Settled slots go last in, first out, so an object is read soon after the one that has it.
-    fn next_slot(&mut self) -> Option<(u64, Path)> {
-        let (rank, queue) = self.waiting.iter_mut().enumerate().find(|(_, it)| !it.is_empty())?;
-        let index = if rank == RANKS - 1 { queue.len() - 1 } else { 0 };
-        let slots = &mut queue[index];
-        let found = (slots.next, slots.path);
-        (slots.next, slots.left) = (slots.next + WORD, slots.left - 1);
-        if slots.left == 0 {
-            queue.remove(index);
-        }
-        Some(found)
+        self.waiting.add(next, count, path);
     }
 
     fn follow_all(&mut self) {
-        while let Some((slot, path)) = self.next_slot().filter(|_| !self.reader.memory.is_stopped())
+        self.follow_slots();
+        while !self.reader.memory.is_stopped()
+            && let Some((references, path)) =
+                self.waiting.next_table(self.reader.memory, |it| !self.seen.contains(it))
         {
-            if let Some((object, class)) = self.new_object(slot, path) {
-                let Some(bytes) = self.visit(object, class, path) else { continue };
-                let (amount, depth) = self
-                    .sums
-                    .entry((path.holder, class))
-                    .or_insert((Amount::default(), path.depth));
-                *amount += Amount { count: 1, bytes };
-                *depth = path.depth.min(*depth);
+            for page in references.chunk_by(|a, b| a.object / PAGE_BYTES == b.object / PAGE_BYTES) {
+                self.follow_into_page(page, path);
             }
         }
     }
 
-    /// The object in a slot, with its type, unless it has been seen.
-    fn new_object(&mut self, slot: u64, path: Path) -> Option<(Object, u32)> {
-        let mut address = values::strong(self.reader.memory.word(slot, 0))?;
+    fn follow_slots(&mut self) {
+        while let Some((slot, path)) =
+            self.waiting.next_slot().filter(|_| !self.reader.memory.is_stopped())
+        {
+            let address = self.address_in(slot);
+            self.count(address, path);
+        }
+    }
+
+    /// A collection empties whole pages, so one slot tells whether all must be read again.
+    fn follow_into_page(&mut self, references: &[Reference], path: Path) {
+        self.reader.memory.forget_pages();
+        let has_moved = self.address_in(references[0].slot) != Some(references[0].object);
+        for &Reference { object, slot } in references {
+            let address = if has_moved { self.address_in(slot) } else { Some(object) };
+            self.count(address, path);
+            self.follow_slots();
+        }
+    }
+
+    fn address_in(&mut self, slot: u64) -> Option<u64> {
+        values::strong(self.reader.memory.word(slot, 0))
+    }
+
+    fn count(&mut self, address: Option<u64>, path: Path) {
+        if let Some((object, class)) = address.and_then(|it| self.new_object(it, path))
+            && let Some(bytes) = self.visit(object, class, path)
+        {
+            let (amount, depth) =
+                self.sums.entry((path.holder, class)).or_insert((Amount::default(), path.depth));
+            *amount += Amount { count: 1, bytes };
+            *depth = path.depth.min(*depth);
+        }
+    }
+
+    /// The object at an address, with its type, unless it has been seen.
+    fn new_object(&mut self, mut address: u64, path: Path) -> Option<(Object, u32)> {
         if self.seen.contains(address) {
             return None;
         }
@@ -346,7 +353,8 @@ impl Census<'_> {
             self.wait(object.slot(FIRST_FIELD), fields, rest);
         }
         for field in tables {
-            let table = self.new_object(object.slot(field), rest);
+            let table =
+                self.address_in(object.slot(field)).and_then(|it| self.new_object(it, rest));
             let path = if field == PROPERTIES && !self.reader.is_dictionary(object.map) {
                 rest
             } else {

@@ -6,6 +6,7 @@ mod holders;
 mod maglev;
 mod positions;
 mod values;
+mod waiting;
 
 use std::ops::Range;
 use std::sync::Arc;
