@@ -1,5 +1,6 @@
 //! Builds memtide and runs it: on a bundled leaking program, or as the user says.
 
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -13,12 +14,20 @@ use crate::host;
 const LEAK_FOUND: i32 = 3;
 
 pub fn demo() -> Result<()> {
-    eprintln!(
-        "Building memtide and its libraries, unoptimised. The first time takes a few minutes."
-    );
-    host::run(host::cargo().args(["build", "--locked", "--profile=demo", "--package=memtide"]))?;
     let folder = host::target().join("demo");
-    let mut memtide = as_root(folder.join("memtide"))?;
+    let given = env::var_os("MEMTIDE_BIN").map(PathBuf::from);
+    if given.is_none() {
+        eprintln!(
+            "Building memtide and its libraries, unoptimised. The first time takes a few minutes."
+        );
+        host::run(host::cargo().args([
+            "build",
+            "--locked",
+            "--profile=demo",
+            "--package=memtide",
+        ]))?;
+    }
+    let mut memtide = as_root(given.unwrap_or(folder.join("memtide")))?;
     let (source, server) = ("tests/workloads/demo.c", folder.join("demo"));
     let mut compiler = Command::new("cc");
     host::run(compiler.current_dir(host::root()).args(["-O2", "-g", source, "-o"]).arg(&server))?;
