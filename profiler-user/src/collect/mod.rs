@@ -149,7 +149,7 @@ impl Collector {
         self.settings = settings;
         scope::set(&self.kernel, &self.targets)?;
         let (members, mut changes) = (self.targets.members(), Vec::new());
-        for Followed { member, .. } in self.roster.live.values_mut() {
+        for member in self.roster.live.values_mut().map(|it| &mut it.member) {
             let mut targets = self.targets.translate(&previous, member.targets);
             targets |= members.get(&member.pid).copied().unwrap_or_default();
             if targets != member.targets {
@@ -336,7 +336,7 @@ impl Collector {
     /// Those that still wait for names, when there is no more time for that.
     pub fn take_unclosed(&mut self) -> Vec<(Followed, Activity)> {
         let closing = std::mem::take(&mut self.roster.closing);
-        closing.into_values().map(|followed| self.close(followed)).collect()
+        closing.into_values().map(|followed| self.close(*followed)).collect()
     }
 
     fn close(&mut self, mut followed: Followed) -> (Followed, Activity) {
@@ -348,8 +348,8 @@ impl Collector {
 
     pub fn take_activity(&mut self, process: ProcessId) -> Activity {
         let mut activity = self.counts.activities.remove(&process).unwrap_or_default();
-        if let Some(Followed { calibration, member, .. }) = self.roster.live.get_mut(&process) {
-            calibration.correct(member.pid, &mut activity);
+        if let Some(followed) = self.roster.live.get_mut(&process) {
+            followed.calibration.correct(followed.member.pid, &mut activity);
         }
         activity
     }

@@ -16,13 +16,16 @@ use crate::targets::Targets;
 /// Most children call `exec` or end sooner than this, and probing them would be wasted.
 const INFANCY: Duration = Duration::from_millis(50);
 
+/// Each is boxed, since a tree whose keys only rise leaves half of its room empty.
+type Processes = BTreeMap<ProcessId, Box<Followed>>;
+
 #[derive(Default)]
 pub struct Roster {
-    pub live: BTreeMap<ProcessId, Followed>,
+    pub live: Processes,
     /// They have ended or left, and their last counts are still in the kernel.
-    pub ended: BTreeMap<ProcessId, Followed>,
+    pub ended: Processes,
     /// They have been read for the last time, and wait only for the names in their stacks.
-    pub closing: BTreeMap<ProcessId, Followed>,
+    pub closing: Processes,
     /// The live ones whose probes may need adjusting. That is asked after each record, and on a
     /// large host nearly all processes have none.
     awake: BTreeSet<ProcessId>,
@@ -30,11 +33,15 @@ pub struct Roster {
 
 impl Roster {
     pub fn get_mut(&mut self, id: ProcessId) -> Option<&mut Followed> {
-        self.live.get_mut(&id).or(self.ended.get_mut(&id)).or(self.closing.get_mut(&id))
+        let found = self.live.get_mut(&id).or(self.ended.get_mut(&id));
+        found.or(self.closing.get_mut(&id)).map(Box::as_mut)
     }
 
     pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Followed> {
-        self.live.values_mut().chain(self.ended.values_mut()).chain(self.closing.values_mut())
+        [&mut self.live, &mut self.ended, &mut self.closing]
+            .into_iter()
+            .flat_map(Processes::values_mut)
+            .map(Box::as_mut)
     }
 
     pub fn wake(&mut self, id: ProcessId) {
@@ -46,12 +53,12 @@ impl Roster {
     }
 
     pub fn awake(&self) -> impl Iterator<Item = &Followed> {
-        self.awake.iter().filter_map(|id| self.live.get(id))
+        self.awake.iter().filter_map(|id| self.live.get(id)).map(Box::as_ref)
     }
 
     /// Shows each that is awake, and lets it sleep unless `stays` says otherwise.
     pub fn keep_awake(&mut self, mut stays: impl FnMut(&mut Followed) -> bool) {
-        self.awake.retain(|id| self.live.get_mut(id).is_some_and(&mut stays));
+        self.awake.retain(|id| self.live.get_mut(id).is_some_and(|it| stays(it)));
     }
 
     /// Applies a record of a process's life, and gives back any other.
@@ -106,7 +113,7 @@ impl Roster {
         let inherited = self.live.get(&parent).and_then(|parent| parent.sampler.as_ref());
         followed.sampler =
             inherited.filter(|_| settings.trace.is_on()).map(|it| Box::new(it.for_child()));
-        self.live.insert(followed.member.id, followed);
+        self.live.insert(followed.member.id, Box::new(followed));
     }
 
     /// Notes where a running process now is, and takes it in if it is new.
@@ -125,7 +132,7 @@ impl Roster {
         }
         let followed = self.live.entry(id).or_insert_with(|| {
             seen.thread = process::live_thread(pid).unwrap_or(pid);
-            Followed::new(seen, Stage::Running, process::stat(pid).map(|stat| stat.usage))
+            Box::new(Followed::new(seen, Stage::Running, process::stat(pid).map(|stat| stat.usage)))
         });
         if followed.member.image != image {
             followed.begin_image(image, time, out);
@@ -151,6 +158,6 @@ impl Roster {
     /// Those whose last report can go out at `now`.
     pub fn take_closed(&mut self, now: Moment) -> Vec<Followed> {
         let closed = self.closing.extract_if(.., |_, followed| !followed.awaits_names(now));
-        closed.map(|(_, followed)| followed).collect()
+        closed.map(|(_, followed)| *followed).collect()
     }
 }

@@ -97,7 +97,7 @@ impl Round {
                 it.pending.has_any_from(self.now) || (self.is_report && it.awaits_names(now))
             };
             let is_ready = |id: &_| {
-                now >= self.deadline || !collector.roster.live.get(id).is_some_and(is_busy)
+                now >= self.deadline || !collector.roster.live.get(id).is_some_and(|it| is_busy(it))
             };
             let ready: Vec<ProcessId> = self.waiting.extract_if(.., is_ready).collect();
             for id in &ready {

@@ -81,7 +81,8 @@ fn targets(collector: &Collector, settings: &Settings) -> impl Iterator<Item = (
 fn services(collector: &Collector) -> BTreeMap<String, Reading> {
     let (targets, mut services) = (&collector.targets, BTreeMap::<String, Reading>::new());
     let wide = targets.of_many_services();
-    for followed @ Followed { member, .. } in collector.roster.live.values() {
+    for followed in collector.roster.live.values() {
+        let member = &followed.member;
         if member.targets.0 & wide.0 == 0 {
             continue;
         }

@@ -29,7 +29,7 @@ impl Inspection {
     }
 
     fn followed(self, daemon: &Daemon) -> Result<&Followed, Failure> {
-        let followed = daemon.collector.roster.live.get(&self.0);
+        let followed = daemon.collector.roster.live.get(&self.0).map(Box::as_ref);
         followed.filter(|followed| followed.member.image == self.1).ok_or_else(gone)
     }
 

@@ -55,8 +55,11 @@ impl Pile {
     }
 }
 
-fn overall_curve(kind: LeakKind, history: &History) -> &Curve {
-    if kind == LeakKind::Descriptor { history.sizes.open_files() } else { history.sizes.memory() }
+fn overall_curve(kind: LeakKind, history: &History) -> Curve {
+    match kind {
+        LeakKind::Descriptor => history.sizes.open_files(),
+        _ => history.sizes.memory().clone(),
+    }
 }
 
 /// Whether something else moved the process's size more, which then says little of this leak.
@@ -93,7 +96,7 @@ impl Case {
             (pile, curve.pauses(LEAST_GROWTH_BYTES).longest.max(span / 4))
         } else {
             let pause = if is_minor(&opening) { window } else { Duration::ZERO };
-            (Pile::new(overall_curve(opening.kind, history)), pause)
+            (Pile::new(&overall_curve(opening.kind, history)), pause)
         };
         Self {
             opening,
@@ -179,7 +182,7 @@ impl Case {
 
     /// Whether its memory has been given back, and whether its growth has stalled.
     fn gauge(&mut self, now: Moment, history: &History) -> (bool, bool) {
-        let overall = overall_curve(self.opening.kind, history);
+        let overall = &overall_curve(self.opening.kind, history);
         let age = now - self.opened_at + Duration::from_nanos(self.opening.span_ns.unwrap_or(0));
         let most = self
             .opening

@@ -36,7 +36,8 @@ use crate::model::wish::Wish;
 
 #[derive(Default)]
 pub struct Detector {
-    processes: BTreeMap<ProcessId, ProcessDetector>,
+    /// Boxed, since a tree whose keys only rise leaves half of its room empty.
+    processes: BTreeMap<ProcessId, Box<ProcessDetector>>,
     services: Services,
 }
 
@@ -54,7 +55,7 @@ impl Detector {
         let (mut outcome, mut measured) = (Outcome::default(), BTreeSet::new());
         for (id, observation) in observations {
             if let Observation::Described(description) = observation {
-                let new = || ProcessDetector::new(*id, (**description).clone());
+                let new = || Box::new(ProcessDetector::new(*id, (**description).clone()));
                 self.processes.entry(*id).or_insert_with(new);
             }
             let Some(process) = self.processes.get_mut(id) else { continue };
@@ -75,6 +76,6 @@ impl Detector {
 
     /// For reports, which give the same figures that verdicts rest on.
     pub fn history(&self, process: ProcessId) -> Option<&History> {
-        self.processes.get(&process).map(ProcessDetector::history)
+        self.processes.get(&process).map(|it| it.history())
     }
 }

@@ -27,8 +27,8 @@ pub struct Compactor {
 
 #[derive(Default)]
 struct Held {
-    /// Its `memory` or `cgroup` report.
-    size: Option<Body>,
+    /// Its `memory` or `cgroup` report. Most of the time, an idle process has none.
+    size: Option<Box<Body>>,
     /// Its `syscalls` and `gc` reports.
     counts: Vec<Body>,
     /// For each source, its latest sites, and whether they are of the report under way.
@@ -44,9 +44,9 @@ struct Held {
     has_finding: bool,
 }
 
-fn join(held: &mut Option<Body>, mut later: Body) {
-    held.take().iter().for_each(|earlier| _ = later.absorb(earlier));
-    *held = Some(later);
+fn join(earlier: Option<&Body>, mut later: Body) -> Body {
+    earlier.into_iter().for_each(|earlier| _ = later.absorb(earlier));
+    later
 }
 
 impl Compactor {
@@ -63,12 +63,14 @@ impl Compactor {
         };
         let held = self.held.entry(key.clone()).or_default();
         match body {
-            Body::Memory(_) | Body::Cgroup(_) => join(&mut held.size, body),
+            Body::Memory(_) | Body::Cgroup(_) => {
+                held.size = Some(Box::new(join(held.size.as_deref(), body)))
+            }
             Body::Syscalls(_) | Body::Gc(_) => {
                 let place = held.counts.iter().position(|it| it.type_name() == body.type_name());
-                let mut joined = place.map(|place| held.counts.remove(place));
-                join(&mut joined, body);
-                held.counts.extend(joined);
+                let earlier = place.map(|place| held.counts.remove(place));
+                held.counts.reserve_exact(1);
+                held.counts.push(join(earlier.as_ref(), body));
             }
             Body::Site(site) => {
                 let (sites, is_current) = held.sites.entry(site.source).or_default();
@@ -134,7 +136,7 @@ impl Compactor {
 
 impl Held {
     fn state(&self) -> Option<(u64, Verdict)> {
-        match self.size.as_ref()? {
+        match self.size.as_deref()? {
             Body::Memory(memory) => Some((memory.rss_bytes.unwrap_or(0), memory.verdict)),
             Body::Cgroup(cgroup) => Some((cgroup.unreclaimable_bytes.unwrap_or(0), cgroup.verdict)),
             _ => None,
@@ -152,7 +154,7 @@ impl Held {
 
     fn take_size(&mut self) -> Option<Body> {
         self.told = self.state().or(self.told);
-        self.size.take()
+        self.size.take().map(|size| *size)
     }
 
     fn take_all(&mut self) -> Vec<Body> {

@@ -23,7 +23,6 @@ pub struct Sizes {
     pub file_levels: Option<Levels>,
     memory: Curve,
     floors: Curve,
-    open_files: Curve,
     memory_trend: Trend,
     file_trend: Trend,
     /// Over the shortest span that shows any, beyond what a cycle explains.
@@ -49,10 +48,9 @@ impl Sizes {
         let open_files = open_files.or(self.timeline.last().map(|last| last.1)).unwrap_or(0);
         self.timeline.push(now, (bytes, open_files), window);
         self.memory = self.timeline.curve(|reading| reading.0 as f64);
-        self.open_files = self.timeline.curve(|reading| reading.1 as f64);
         let least = least_growth(self.memory.last());
         self.memory_trend.update(&self.memory, window, least);
-        self.file_trend.update(&self.open_files, window, LEAST_GROWTH_FILES);
+        self.file_trend.update(&self.open_files(), window, LEAST_GROWTH_FILES);
         if self.file_trend.is_growing() || self.file_levels.is_some() {
             self.file_levels.get_or_insert_default().push(now, open_files as f64, window);
         }
@@ -133,8 +131,8 @@ impl Sizes {
         if span <= window { self.memory.latest(span) } else { self.floors.latest(span) }
     }
 
-    pub fn open_files(&self) -> &Curve {
-        &self.open_files
+    pub fn open_files(&self) -> Curve {
+        self.timeline.curve(|reading| reading.1 as f64)
     }
 
     pub fn verdict(&self) -> Verdict {

@@ -3,6 +3,7 @@
 //! A server's rise and fall with its load, so a rise to where they have been before is no leak.
 
 use super::Facts;
+use crate::detect::curve::Curve;
 use crate::detect::history::Levels;
 use crate::detect::parameters::{
     CONFIDENCE_DESCRIPTORS, FILE_PEAK_WINDOWS, LEAST_ROUTE_DESCRIPTORS, MAIN_SHARE,
@@ -11,10 +12,8 @@ use crate::detect::verdict::{Unnamed, Verdicts, in_requests};
 use crate::event::LeakKind;
 
 pub fn apply(Facts { now, history, .. }: &Facts<'_>, verdicts: &mut Verdicts) {
-    let files = history.sizes.open_files();
-    if !history.sizes.files_are_growing() || !files.is_rising_now() {
-        return;
-    }
+    let files = history.sizes.files_are_growing().then(|| history.sizes.open_files());
+    let Some(files) = files.filter(Curve::is_rising_now) else { return };
     let (per_sec, count) = (files.slope().unwrap_or(0.0), files.last());
     let (window, rise) = (history.window(), files.rise());
     let has_been_there = |levels: &Levels| {

@@ -16,6 +16,7 @@ use sha2::{Digest, Sha256};
 use super::schema::{self, MIGRATIONS};
 use super::thinning;
 
+const CACHE_KIB: i32 = 512;
 /// SQLite gives its side files the same mode.
 const MODE: u32 = 0o640;
 /// A log past this size means that a reader is holding a snapshot, and it would grow without bound.
@@ -85,6 +86,8 @@ impl Writer {
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;
              PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304;",
         )?;
+        // It appends, so a larger cache would only hold pages that are not read again.
+        db.pragma_update(None, "cache_size", -CACHE_KIB)?;
         schema::migrate(&mut db, MIGRATIONS)?;
         Ok(Self { db, retention })
     }
