@@ -17,6 +17,7 @@ fn every_corpus_program_does_what_it_says() {
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn every_corpus_script_does_what_it_says() {
     let scripts = corpus::scripts();
     for (language, leaking) in Language::ALL.into_iter().flat_map(|it| [(it, true), (it, false)]) {

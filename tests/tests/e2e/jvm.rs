@@ -54,6 +54,7 @@ fn a_map_in_a_touched_heap_has_its_line_class_and_field_though_another_line_chur
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn plain_arrays_have_the_line_that_adds_them_to_their_list() {
     let target = start(&debians("Parallel"), "arrays");
     let leak = only_leak(target.pid());
@@ -62,6 +63,7 @@ fn plain_arrays_have_the_line_that_adds_them_to_their_list() {
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn a_queue_with_no_count_has_the_only_line_that_makes_its_class() {
     let target = start(&debians("Serial").flags("-XX:-UsePerfData"), "queue");
     let leak = only_leak(target.pid());

@@ -37,6 +37,7 @@ fn endings(events: &[Value]) -> Vec<String> {
 
 /// One test, since each pattern takes minutes and hardly any CPU.
 #[test]
+#[ignore = "part of --full"]
 fn slow_patterns_are_told_apart_within_four_minutes() {
     let names = ["cache-beside-leak", "steps", "sawtooth", "levelling-cache", "long-cycle"];
     let targets = names.map(start);

@@ -15,6 +15,7 @@ fn puma(flags: &str) -> App {
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn twenty_runs_on_a_busy_worker_fail_no_request_and_never_stop_it() {
     let app = puma("--workers=1 --threads=4:4");
     let (worker, is_over) = (app.workers()[0], AtomicBool::new(false));

@@ -54,6 +54,7 @@ fn gunicorn() {
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn gunicorn_with_threads() {
     assert_routes_are_blamed(super::gunicorn("--workers=2 --threads=4"), "shop.py");
 }

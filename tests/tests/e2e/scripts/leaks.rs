@@ -92,6 +92,7 @@ fn pythons_cycles_that_wait_for_collection_are_no_leak() {
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn rubys_garbage_that_waits_for_collection_is_no_leak() {
     assert_garbage_is_no_leak(Language::Ruby);
 }

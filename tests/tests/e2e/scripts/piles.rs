@@ -162,6 +162,7 @@ fn no_value_of_the_program_reaches_an_event_or_the_evidence() {
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn with_its_debug_registers_taken_a_leak_still_has_its_type_and_holder() {
     let python = Language::Python.debian();
     let (_, folder) = extension(&python);

@@ -132,6 +132,7 @@ fn only_waits_that_the_work_costs_are_slow_and_the_rest_are_idle() {
 }
 
 #[test]
+#[ignore = "part of --full"]
 fn a_million_missing_paths_are_all_counted_in_few_events_and_little_memory() {
     const PATHS: i64 = 1_000_000;
     let Scene { mut target, mut memtide, .. } = trace("errors");
