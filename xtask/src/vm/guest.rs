@@ -21,24 +21,29 @@ const TIME_LIMIT: &str = "30m";
 const HOST_FILES: [&str; 6] =
     ["alternatives", "group", "ld.so.cache", "nsswitch.conf", "os-release", "passwd"];
 
-#[derive(Clone, Copy)]
 pub struct Guest {
-    pub kernel: Kernel,
+    qemu: PathBuf,
+    kernel: PathBuf,
     /// Whether systemd is the first process.
-    pub systemd: bool,
+    systemd: bool,
 }
 
 impl Guest {
-    /// `memtide` in the command is `binary`, which the tests also find in `MEMTIDE_BIN`.
-    pub fn run(self, command: &str, binary: &Path) -> Result<()> {
+    /// Fetches what it needs.
+    pub fn new(kernel: Kernel, systemd: bool) -> Result<Self> {
         host::install_packages(&["cpio", "dbus", "kmod", "systemd"])?;
-        let (qemu, kernel) = (parts::qemu()?, parts::kernel(self.kernel)?);
-        let work = Work::create()?;
-        self.write_job(&work.0.join("job"), command, binary)?;
-        pack_initramfs(&kernel, &work.0)?;
+        Ok(Self { qemu: parts::qemu()?, kernel: parts::kernel(kernel)?, systemd })
+    }
 
-        let _files = FileServer::start(&qemu, &work.0)?;
-        let booted = host::run(machine(&qemu, &kernel).current_dir(&work.0));
+    /// `memtide` in the command is `binary`, which the tests also find in `MEMTIDE_BIN`.
+    pub fn run(&self, command: &str, binary: &Path) -> Result<()> {
+        let Self { qemu, kernel, systemd } = self;
+        let work = Work::create(if *systemd { "systemd" } else { "bare" })?;
+        self.write_job(&work.0.join("job"), command, binary)?;
+        pack_initramfs(kernel, &work.0)?;
+
+        let _files = FileServer::start(qemu, &work.0)?;
+        let booted = host::run(machine(qemu, kernel).current_dir(&work.0));
         match fs::read_to_string(work.0.join("job/exit")).as_deref().map(str::trim) {
             Ok("0") => booted,
             Ok(status) => bail!("the command in the guest ended with status {status}"),
@@ -49,7 +54,7 @@ impl Guest {
         }
     }
 
-    fn write_job(self, job: &Path, command: &str, binary: &Path) -> Result<()> {
+    fn write_job(&self, job: &Path, command: &str, binary: &Path) -> Result<()> {
         let units = job.join("etc/systemd/system");
         fs::create_dir_all(&units)?;
         fs::create_dir(job.join("bin"))?;
@@ -94,6 +99,9 @@ fn pack_initramfs(kernel: &Path, work: &Path) -> Result<()> {
 }
 
 /// Software emulation, so that it runs the same on every host, also inside a virtual machine.
+///
+/// With a thread for each CPU, QEMU can keep a translation of the breakpoint that the kernel writes
+/// while it patches its own code, as it does when a probe comes or goes. The guest then panics.
 fn machine(qemu: &Path, kernel: &Path) -> Command {
     let mut command = unpacked(qemu, "timeout");
     command.args(["--foreground", TIME_LIMIT]).arg(qemu.join("usr/bin/qemu-system-x86_64"));
@@ -101,7 +109,8 @@ fn machine(qemu: &Path, kernel: &Path) -> Command {
         command.arg("-L").arg(qemu.join(firmware));
     }
     let machine = format!(
-        "-nodefaults -no-reboot -display none -nic none -accel tcg -cpu Nehalem -smp 2 -m {MEMORY}
+        "-nodefaults -no-reboot -display none -nic none -accel tcg,thread=single
+         -cpu Nehalem -smp 2 -m {MEMORY}
          -object memory-backend-memfd,id=memory,size={MEMORY},share=on -numa node,memdev=memory
          -chardev socket,id=files,path=socket -device vhost-user-fs-pci,chardev=files,tag=host
          -serial file:console -serial stdio -initrd initrd -kernel"
@@ -149,8 +158,8 @@ impl Drop for FileServer {
 struct Work(PathBuf);
 
 impl Work {
-    fn create() -> Result<Self> {
-        let folder = host::cache()?.join(format!("vm/boot-{}", process::id()));
+    fn create(name: &str) -> Result<Self> {
+        let folder = host::cache()?.join(format!("vm/{name}-{}", process::id()));
         fs::create_dir(&folder)?;
         Ok(Self(folder))
     }

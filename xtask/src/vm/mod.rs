@@ -3,8 +3,8 @@
 mod guest;
 mod parts;
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -23,7 +23,7 @@ const CORE_TESTS: &[&str] = &[
     "mappings::faults_are_charged",
     "targets::a_process_is_followed_across_exec_from_a_thread",
     "cgroups::a_unit_is_found_by_name",
-    "scripts::leaks::large_strings_are_named::python",
+    "scripts::leaks::a_site_has_the_scripts_line::python",
     "scripts::profiles::a_native_program",
     "requests::counts::pipelined_and_split_requests",
     "trace::subjects::a_file_is_named",
@@ -57,7 +57,7 @@ pub fn run_on_every_kernel() -> Result<()> {
 pub fn run(options: &Options) -> Result<()> {
     let binary = binary()?;
     if let Some(command) = &options.shell {
-        return Guest { kernel: options.kernel, systemd: options.systemd }.run(command, &binary);
+        return Guest::new(options.kernel, options.systemd)?.run(command, &binary);
     }
     host::install_packages(test::PACKAGES)?;
     let tests = test_program()?;
@@ -66,11 +66,17 @@ pub fn run(options: &Options) -> Result<()> {
     for &kernel in kernels {
         // Lockdown cannot be undone, so it comes last.
         let groups = [CORE_TESTS, &["guest::host_wide"], &["guest::lockdown"]];
-        Guest { kernel, systemd: false }.run(&script(&tests, &groups), &binary)?;
-
-        let script = script(&tests, &[&["guest::package"]]);
-        let script = format!("export MEMTIDE_PACKAGE='{}'\n{script}", package.display());
-        Guest { kernel, systemd: true }.run(&script, &binary)?;
+        let bare = script(&tests, &groups);
+        let packaged = script(&tests, &[&["guest::package"]]);
+        let packaged = format!("export MEMTIDE_PACKAGE='{}'\n{packaged}", package.display());
+        let guests = [(Guest::new(kernel, false)?, bare), (Guest::new(kernel, true)?, packaged)];
+        // Each takes only one of the host's CPUs.
+        thread::scope(|scope| {
+            let runs =
+                guests.each_ref().map(|(guest, script)| scope.spawn(|| guest.run(script, &binary)));
+            runs.into_iter()
+                .try_for_each(|run| run.join().expect("a guest's thread does not panic"))
+        })?;
     }
     Ok(())
 }
@@ -78,14 +84,15 @@ pub fn run(options: &Options) -> Result<()> {
 /// Runs each group of tests in turn. A name that matches no test is a failure.
 fn script(tests: &Path, groups: &[&[&str]]) -> String {
     let tests = format!("'{}' --include-ignored --test-threads=1", tests.display());
-    let mut script = "uname -r; failed=0\n".to_owned();
+    let mut script = "set -o pipefail; uname -r; failed=0\n".to_owned();
     for names in groups {
         for name in *names {
             script += &format!(
-                "{tests} --list {name} | grep -q 'test$' || {{ echo no test {name}; failed=1; }}\n"
+                "{tests} --list {name} | grep 'test$' >/dev/null || {{ echo no test {name}; failed=1; }}\n"
             );
         }
-        script += &format!("{tests} {} || failed=1\n", names.join(" "));
+        // In whole lines, since another guest writes beside this one.
+        script += &format!("{tests} {} | grep --line-buffered . || failed=1\n", names.join(" "));
     }
     script + "exit $failed"
 }

@@ -10,5 +10,7 @@ while read -r folder; do
     mkdir "share/$number"
     mount --bind -o ro "$folder" "share/$number"
 done <job/folders
+# Its lock in /run is named after the socket, so another guest would have the same.
+mount -t tmpfs tmpfs /run
 exec "$virtiofsd" --socket-path=socket --rlimit-nofile=0 \
     -o "source=$PWD/share,sandbox=chroot,cache=always,log_level=err" 2>files.log

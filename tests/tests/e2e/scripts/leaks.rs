@@ -7,6 +7,7 @@ use crate::support::container::Image;
 use crate::support::*;
 
 in_each_language! {
+    a_site_has_the_scripts_line,
     large_strings_are_named,
     small_objects_are_named,
     a_growing_container_is_named,
@@ -14,6 +15,15 @@ in_each_language! {
     an_extensions_frames_stand_between_the_scripts,
     the_default_settings_name_the_line_too,
     run_has_frames_from_the_start,
+}
+
+/// It needs no census, so an emulated guest has the time for it.
+fn a_site_has_the_scripts_line(interpreter: &Interpreter) {
+    let target = start(interpreter, "strings");
+    let [line, the_loop] = ["leaks strings", "the loop"].map(|it| place(interpreter.language, it));
+    let is_at_line = |it: &Value| is_leaking_site(it) && it.text("location").ends_with(&line);
+    let site = judge(&target).wait_for("the line's site", is_at_line);
+    assert!(places(&site).iter().any(|frame| frame.ends_with(&the_loop)), "{site}");
 }
 
 pub fn large_strings_are_named(interpreter: &Interpreter) {
