@@ -1,7 +1,8 @@
 //! Follows a script's references from V8's handles, while the collector goes on moving objects.
 //!
 //! What waits its turn is the slot that refers to an object, and that is read only then. So an object
-//! that has moved meanwhile is still found. Code and its caches are not followed.
+//! that has moved meanwhile is still found. A large table's slots are read ahead, and again where
+//! their objects' page has been emptied. Code and its caches are not followed.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
