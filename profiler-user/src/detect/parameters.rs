@@ -231,6 +231,8 @@ pub const LEAST_ELEMENT_SHARE: f64 = 0.1;
 pub const LEAST_KEPT_OBJECTS: u64 = 8;
 /// The same where the line that adds to the container is on its stack.
 pub const LEAST_CONFIRMED_OBJECTS: u64 = 3;
+/// Those are waited for while they come at least this often. About one comes in a second.
+pub const PATIENCE_PER_SAMPLE: Duration = Duration::from_secs(10);
 /// Additions to a container, less removals: two runs of writes.
 pub const LEAST_ADDITIONS: f64 = 16.0;
 /// A script's block of up to this size is only a part of some object.

@@ -8,7 +8,8 @@ use crate::detect::history::HolderGrowth;
 use crate::detect::parameters::{
     CENSUS_RATE_MATCH, CONFIDENCE_ADDITIONS, CONFIDENCE_CONTAINER, CONFIDENCE_SAMPLED_OBJECTS,
     LEAST_CENSUS_SPANS, LEAST_CONFIRMED_OBJECTS, LEAST_KEPT_OBJECTS, LEAST_RISES,
-    LEAST_UNEXPLAINED_SHARE, MAIN_SHARE, SURE_RISES, WATCH_PROOF_AGES, proof_age,
+    LEAST_UNEXPLAINED_SHARE, MAIN_SHARE, PATIENCE_PER_SAMPLE, SURE_RISES, WATCH_PROOF_AGES,
+    proof_age,
 };
 use crate::detect::verdict::{Gauge, Named, Verdicts};
 use crate::event::{Evidence, LeakKind};
@@ -43,7 +44,7 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
                 .then(|| by_construction(facts, growth).or_else(|| by_watchpoints(facts, growth)))
                 .flatten()
             {
-                // Some of the line's blocks may have another holder, as Perl's shared keys do.
+                // Some of the line's blocks may have another holder.
                 verdicts.named.retain(|it| !it.is_same(&named) || !it.is_in_small_blocks());
                 verdicts.named.push(named);
                 verdicts.has_counted_objects = true;
@@ -75,8 +76,16 @@ pub fn apply(facts: &Facts<'_>, verdicts: &mut Verdicts) {
 fn may_find_line(facts: &Facts<'_>, growth: &HolderGrowth) -> bool {
     facts.search.watched_for(facts.now, &growth.holder).is_none_or(|watched_for| {
         watched_for < proof_age(facts.window()) * WATCH_PROOF_AGES
+            || may_find_maker(facts, growth)
             || facts.history.censuses.count_within(facts.now, watched_for) < LEAST_RISES
     })
+}
+
+/// Samples come at a pace that the budget sets, however short the window is.
+fn may_find_maker(facts: &Facts<'_>, growth: &HolderGrowth) -> bool {
+    let samples = objects::maker(facts, &growth.holder).map_or(0, |line| line.count);
+    let watched_for = facts.search.watched_for(facts.now, &growth.holder);
+    samples < LEAST_KEPT_OBJECTS && watched_for < Some(PATIENCE_PER_SAMPLE * (samples as u32 + 1))
 }
 
 fn is_one_buffer(named: &Named) -> bool {
@@ -107,7 +116,7 @@ fn by_watchpoints(facts: &Facts<'_>, growth: &HolderGrowth) -> Option<Named> {
     let line = match (&maker, &keeper) {
         (Some(maker), _) if !is_nested => maker,
         (Some(_), Some(keeper)) => keeper,
-        (None, Some(keeper)) if has_waited => keeper,
+        (None, Some(keeper)) if has_waited && !may_find_maker(facts, growth) => keeper,
         _ => return None,
     };
     let site = line.site()?;

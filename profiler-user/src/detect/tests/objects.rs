@@ -2,8 +2,10 @@
 
 use super::*;
 use crate::model::census::{
-    Amount, Census, HeldBlocks, Holder, HolderKind, Holdings, Maker, TypeCount,
+    Additions, Amount, Census, Container, HeldBlocks, Holder, HolderKind, Holdings, Maker,
+    TypeCount,
 };
+use crate::model::ids::ContainerId;
 use crate::model::reading::Collections;
 
 const LEAKER: SiteId = SiteId(0);
@@ -63,6 +65,36 @@ fn a_slower_holder_that_the_same_line_feeds_does_not_take_the_verdict_over() {
 fn censuses_that_take_several_windows_are_waited_for() {
     let run = run(25.0, |time| vec![held("SESSIONS", MB * time)], &[maker(LEAKER, 20, 20)]);
     assert_eq!(verdicts(&run), [[Some("0"), Some("SESSIONS")]]);
+}
+
+/// Site 1 is seen to add to the container at once. Site 0 has `samples` kept objects by each second.
+fn run_with_keeper(samples: impl Fn(f64) -> u64) -> Run {
+    Run::new(4, HeapMode::On, script(), &[Purpose::Plain; 2]).play(100, |time| {
+        let (id, entries) = (ContainerId(1), 1000 * time as u64);
+        let containers = vec![Container { id, type_name: "dict".into(), entries }];
+        let holdings = vec![Holdings { containers, ..held("SESSIONS", MB * time) }];
+        let makers =
+            Some((variable("SESSIONS"), vec![maker(LEAKER, samples(time), samples(time))]));
+        let census = Census { constructions: None, at: at(time), holdings, makers };
+        let census = (time % 2.0 == 1.0).then(|| Observation::Census(Rc::new(census)));
+        let added =
+            Additions { container: id, added: vec![(SiteId(1), None, entries)], removed: 0 };
+        census.into_iter().chain([Observation::Additions(added), size(BASE + MB * time)]).collect()
+    })
+}
+
+#[test]
+fn the_maker_is_waited_for_while_its_samples_come() {
+    let run = run_with_keeper(|time| time as u64 / 5);
+    let lines = run.opened().map(|leak| [leak.location.as_deref(), leak.kept_at.as_deref()]);
+    assert_eq!(Vec::from_iter(lines), [[Some("0"), Some("1")]]);
+}
+
+#[test]
+fn the_keeper_is_named_alone_once_they_stop() {
+    let run = run_with_keeper(|_| 2);
+    assert_eq!(verdicts(&run).iter().map(|it| it[0]).collect::<Vec<_>>(), [Some("1")]);
+    assert!(run.findings[0].0 < 40, "{:?}", run.findings);
 }
 
 #[test]
