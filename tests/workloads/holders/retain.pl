@@ -15,6 +15,7 @@ my %ways = (
     hash => sub { my $id = $visits; $by_id{$id} = visit() },
     chain => sub { $chain = visit($chain) },
     strings => sub { push @Registry::pages, 's' x (20_000 + shift) }, # keeps strings
+    keys => sub { $by_id{ shift() . '.' x 20_000 . keys %by_id } = 1 },
     cycles => sub { my $visit = visit(); $visit->{before} = $visit },
 );
 

@@ -213,7 +213,11 @@ impl Objects for Perl {
                 parts
                     .references
                     .extend([words(address, 1), words(address + u64::from(ENTRY_VALUE), 1)]);
-                parts.own(memory.pointer(address, ENTRY_KEY), 0..0);
+                // A shared key lies behind its entry in Perl's table of keys, in one block. That
+                // table only counts a key's users, so the block is theirs.
+                let key = memory.pointer(address, ENTRY_KEY);
+                parts.own(key, 0..0);
+                parts.own(key.saturating_sub(ENTRY_WORDS * WORD), 0..0);
                 Found::Part
             }
             Some(_) => Found::Nothing,

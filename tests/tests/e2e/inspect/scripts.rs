@@ -91,6 +91,13 @@ fn buffers_count_to_their_objects_and_lead_to_their_line(interpreter: &Interpret
     );
 }
 
+#[test]
+fn perls_shared_keys_are_held_by_the_hash_that_uses_them() {
+    let (events, _) = inspected(retaining_script(&Language::Perl.debian()), "keys", 400);
+    let site = holder_of(&events, |it| it["site"].is_string());
+    assert_eq!(sole_holder(&site)["name"], "%main::by_id", "{site}");
+}
+
 fn assert_cycles_are_unreachable(interpreter: &Interpreter) {
     let (events, _) = inspected(retaining_script(interpreter), "cycles", 10_000);
     let visits = holder_of(&events, |it| it["type_name"] == "Visit");
