@@ -1,6 +1,7 @@
 //! CPython. An object begins with a count of references, which is zero once it is freed, and a type.
 
 mod pools;
+mod variables;
 
 use std::ops::Range;
 
@@ -9,8 +10,8 @@ use serde::Deserialize;
 
 use self::pools::Pools;
 use super::{
-    Class, Counting, Found, Length, Life, Linked, MAX_NAME_BYTES, MAX_VARIABLES, Object, Objects,
-    Parts, Slots, Specimen, Tenant, Variable, identifier, slots, words,
+    Class, Counting, Found, Length, Life, Linked, Object, Objects, Parts, Slots, Specimen, Tenant,
+    Variable, slots, words,
 };
 use crate::host::resident::{Resident, WORD};
 use crate::runtime::interpreter::{self, Unfit};
@@ -45,7 +46,6 @@ const COLLECTOR_LINKS_BYTES: u64 = 16;
 const MAX_BASIC_BYTES: u64 = 1 << 20;
 const MAX_BASES: usize = 64;
 const MAX_NAMESPACES: usize = 50_000;
-const MAX_NAMES_EACH: u64 = 10_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -194,42 +194,11 @@ impl Objects for Python {
     }
 
     fn variables(&mut self, memory: &mut Resident) -> Vec<Variable> {
-        let (mut of_modules, mut of_classes) = (Vec::new(), Vec::new());
-        for module in std::mem::take(&mut self.modules) {
-            let dict = memory.pointer(module, self.layout.module_dict);
-            let items = self.items(memory, dict);
-            let prefix = self.module_prefix(memory, &items, "__name__");
-            of_modules.extend(public(prefix, items).take(MAX_VARIABLES - of_modules.len()));
-        }
-        for class in std::mem::take(&mut self.classes) {
-            let dict = memory.pointer(class, self.layout.type_dict);
-            let mut items = self.items(memory, dict);
-            items.retain(|it| {
-                self.type_of(memory, it.value).is_some_and(|it| it.shape.is_container())
-            });
-            if !items.is_empty() {
-                of_classes.extend(
-                    public(self.name(memory, Class(class)) + ".", items)
-                        .take(MAX_VARIABLES - of_classes.len()),
-                );
-            }
-        }
-        of_modules.sort_by_key(|variable| variable.name.contains('.'));
-        of_modules.into_iter().chain(of_classes).collect()
+        self.named_roots(memory)
     }
 
     fn name(&mut self, memory: &mut Resident, Class(class): Class) -> String {
-        let name = memory.pointer(class, self.layout.type_name);
-        let name = identifier(memory.text(name, MAX_NAME_BYTES))
-            .unwrap_or_else(|| "(unnamed type)".to_owned());
-        if name.contains('.')
-            || memory.word(class, self.layout.type_flags) & self.layout.heap_type_flag == 0
-        {
-            return name;
-        }
-        let dict = memory.pointer(class, self.layout.type_dict);
-        let items = self.items(memory, dict);
-        self.module_prefix(memory, &items, "__module__") + &name
+        self.class_name(memory, class)
     }
 }
 
@@ -251,11 +220,6 @@ impl Slots for Python {
         let words = block.step_by(WORD as usize).filter(|word| !changing.contains(word));
         Some(Tenant { fingerprint: slots::fingerprint(memory, words), is_marked: false })
     }
-}
-
-fn public(prefix: String, items: Vec<Variable>) -> impl Iterator<Item = Variable> {
-    let public = items.into_iter().filter(|item| !item.name.starts_with("__"));
-    public.map(move |Variable { name, value }| Variable { name: format!("{prefix}{name}"), value })
 }
 
 impl Python {
@@ -479,37 +443,6 @@ impl Python {
         let first = keys + u64::from(layout.keys_indices) + self.indices(memory, keys).1;
         let has_hashes = layout.keys_kind.is_none_or(|offset| memory.byte(keys, offset) == 0);
         (first, memory.size(keys, layout.keys_entry_count), 2 + u64::from(has_hashes))
-    }
-
-    /// Those of a dictionary's items whose keys are names.
-    fn items(&mut self, memory: &mut Resident, dict: u64) -> Vec<Variable> {
-        let keys = memory.pointer(dict, self.layout.dict_keys);
-        let (first, count, entry_words) = self.entries(memory, keys);
-        let item = |index| {
-            let pair = first + (index * entry_words + entry_words - 2) * WORD;
-            let (key, value) = (memory.pointer(pair, 0), memory.pointer(pair + WORD, 0));
-            Some(Variable { name: self.identifier(memory, key)?, value })
-        };
-        (0..count.min(MAX_NAMES_EACH)).filter_map(item).collect()
-    }
-
-    fn identifier(&mut self, memory: &mut Resident, string: u64) -> Option<String> {
-        // Interned names are static from 3.11 on, and their pages may still be the file's.
-        let is_text = memory.constant(string + u64::from(TYPE_OFFSET)) == self.built_in[2];
-        is_text
-            .then(|| memory.text(string + u64::from(self.layout.ascii_data), MAX_NAME_BYTES))
-            .and_then(identifier)
-    }
-
-    /// As a traceback has it: none for the main script or for a built-in.
-    fn module_prefix(&mut self, memory: &mut Resident, items: &[Variable], key: &str) -> String {
-        let name = items
-            .iter()
-            .find(|item| item.name == key)
-            .and_then(|item| self.identifier(memory, item.value));
-        name.filter(|name| name != "__main__" && name != "builtins")
-            .map(|name| name + ".")
-            .unwrap_or_default()
     }
 }
 
