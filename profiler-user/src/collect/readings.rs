@@ -36,13 +36,14 @@ impl Pending {
 pub fn read_vitals(
     followed: &mut Followed,
     now: Moment,
+    is_report: bool,
     settings: &Settings,
     kernel: &Kernel,
     modules: &mut Modules,
     out: &mut Outbox,
 ) {
     let member = &mut followed.member;
-    if let Some((thread, comm)) = followed.vitals.read(member.pid, now) {
+    if let Some((thread, comm)) = followed.vitals.read(member.pid, now, is_report) {
         member.thread = thread;
         comm.clone_into(&mut member.about.comm);
     }

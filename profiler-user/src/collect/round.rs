@@ -47,7 +47,7 @@ impl Round {
             if !is_report && followed.can_skip_round(now) {
                 continue;
             }
-            readings::read_vitals(followed, now, settings, kernel, modules, out);
+            readings::read_vitals(followed, now, is_report, settings, kernel, modules, out);
             if followed.vitals.has_vanished() {
                 vanished.push(id);
                 continue;

@@ -35,18 +35,20 @@ impl VitalsReader {
         })
     }
 
-    /// Returns a thread that is alive, and the process's name.
-    pub fn read(&mut self, pid: Pid, now: Moment) -> Option<(Pid, &str)> {
+    /// Returns a thread that is alive, and the process's name. One that has not run can only have
+    /// lost pages, so it is read again only for a report.
+    pub fn read(&mut self, pid: Pid, now: Moment, is_report: bool) -> Option<(Pid, &str)> {
         let cpu_time = kernel::cpu_time(pid);
-        let Some(stat) = process::stat(pid) else {
+        let has_run = self.read_at.is_none_or(|(_, before)| Some(before) != cpu_time);
+        let known = self.stat.as_ref().filter(|it| !is_report && !has_run && it.shows_memory());
+        let Some(stat) = known.cloned().or_else(|| process::stat(pid)) else {
             self.missed_readings += 1;
             return None;
         };
         let thread =
             if stat.shows_memory() { pid } else { process::live_thread(pid).unwrap_or(pid) };
         let is_idle = self.stat.as_ref() == Some(&stat) && stat.shows_memory();
-        let before = std::mem::replace(&mut self.read_at, cpu_time.map(|it| (now, it)));
-        let has_run = before.is_none_or(|(_, before)| Some(before) != cpu_time);
+        self.read_at = cpu_time.map(|it| (now, it));
         let vitals = match self.latest.filter(|_| is_idle) {
             // Opening a file need not move any counter in `stat`.
             Some(latest) if has_run => {
