@@ -245,6 +245,12 @@ impl Collector {
             wakes.iter().any(Option::is_some) || followed.is_under_study()
         });
         kernel.hook_status.set_needed(roster.awake().any(Followed::needs_syscall_hook));
+        kernel.expect_quiet_records(
+            settings.requests
+                || settings.trace.is_on()
+                || settings.profile.is_on()
+                || roster.awake().any(Followed::is_under_study),
+        );
         Ok(())
     }
 

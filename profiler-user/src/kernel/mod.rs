@@ -9,6 +9,7 @@ pub mod prices;
 mod profiling;
 mod reader;
 mod return_probes;
+mod ring;
 mod scope;
 mod signals;
 mod sys;
@@ -150,6 +151,11 @@ impl Kernel {
     pub fn take_records(&self) -> Vec<Record> {
         self.reader.flush();
         self.inbox.take()
+    }
+
+    /// Whether records may come that do not wake the reader, as samples and requests do.
+    pub fn expect_quiet_records(&self, is_expected: bool) {
+        self.reader.expect_quiet_records(is_expected);
     }
 
     pub fn drain_into(&mut self, activities: &mut HashMap<ProcessId, Activity>) -> Result<()> {

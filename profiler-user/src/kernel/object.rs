@@ -14,6 +14,7 @@ use aya_obj::btf::BtfKind;
 use bytemuck::Pod;
 use profiler_common::Config;
 
+use super::ring::Ring;
 use super::sys::{self, Table};
 use super::{offsets, return_probes, syscall_rules};
 use crate::model::plan::ReturnProbes;
@@ -45,6 +46,7 @@ const TRACEPOINTS: [(&str, &str); 8] = [
 
 pub struct Object {
     pub return_probes: ReturnProbes,
+    ring_bytes: u32,
     ebpf: Mutex<Ebpf>,
     maps: HashMap<String, Arc<OwnedFd>>,
 }
@@ -109,7 +111,7 @@ impl Object {
         let victim: &mut RawTracePoint = program(&mut ebpf, "mark_victim")?;
         explain("mark_victim", victim.load().and_then(|()| victim.attach("mark_victim")))?;
         explain("seed", program::<Iter>(&mut ebpf, "seed")?.load("task", &btf))?;
-        Ok(Self { return_probes, ebpf: Mutex::new(ebpf), maps })
+        Ok(Self { return_probes, ring_bytes: config.ring_bytes, ebpf: Mutex::new(ebpf), maps })
     }
 
     pub fn ebpf(&self) -> MutexGuard<'_, Ebpf> {
@@ -119,6 +121,11 @@ impl Object {
     pub fn table<K: Pod, V: Pod>(&self, name: &str) -> Result<Table<K, V>> {
         let fd = self.maps.get(name).with_context(|| format!("the probes have no map {name}"))?;
         Table::open(fd.clone()).with_context(|| format!("cannot open map {name}"))
+    }
+
+    pub fn ring(&self) -> Result<Ring> {
+        Ring::open(self.maps["RECORDS"].clone(), self.ring_bytes as usize)
+            .context("cannot map the ring")
     }
 
     pub fn map_fds(&self) -> impl Iterator<Item = &Arc<OwnedFd>> {

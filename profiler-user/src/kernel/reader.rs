@@ -2,12 +2,11 @@
 
 use std::collections::HashSet;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::thread;
 
 use anyhow::{Context, Result};
-use aya::maps::{MapData, RingBuf};
 use profiler_common::{self as raw, BlockKey, record_kind};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{getpriority_process, setpriority_process};
@@ -15,6 +14,7 @@ use rustix::process::{getpriority_process, setpriority_process};
 use super::decode;
 use super::inbox::Inbox;
 use super::object::Object;
+use super::ring::{Consumer, Ring};
 use super::sys::Table;
 use crate::model::ids::{Address, Image, Moment, ProcessId};
 use crate::model::reading::Block;
@@ -25,13 +25,16 @@ const SAMPLE_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// A traced call's script lines can be read only while its process lives, which may not be long.
 const TRACE_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 const EACH_CALL_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+/// On most hosts nothing is sampled most of the time. The first samples may be this late.
+const IDLE_DELAY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 /// So that a target which keeps the ring full cannot keep the reader in one pass for ever.
 const MAX_RECORDS_PER_PASS: usize = 100_000;
 
 pub struct Reader {
-    ring: Mutex<RingBuf<MapData>>,
+    ring: Ring,
     blocks: Table<BlockKey, raw::Block>,
     inbox: Arc<Inbox>,
+    expects_quiet_records: AtomicBool,
     lost_stacks: AtomicU64,
 }
 
@@ -42,11 +45,10 @@ impl Reader {
             true => TRACE_DELAY,
             false => SAMPLE_DELAY,
         };
-        let ring =
-            RingBuf::try_from(object.ebpf().take_map("RECORDS").context("there is no ring")?)?;
+        let (ring, blocks) = (object.ring()?, object.table("BLOCKS")?);
         let ready = ring.as_fd().try_clone_to_owned()?;
-        let (ring, blocks) = (Mutex::new(ring), object.table("BLOCKS")?);
-        let reader = Arc::new(Self { ring, blocks, inbox, lost_stacks: 0.into() });
+        let (expects_quiet_records, lost_stacks) = (true.into(), 0.into());
+        let reader = Arc::new(Self { ring, blocks, inbox, expects_quiet_records, lost_stacks });
         let weak = Arc::downgrade(&reader);
         thread::Builder::new()
             .name("memtide-ring".into())
@@ -57,29 +59,38 @@ impl Reader {
     fn serve(reader: &Weak<Self>, ready: &OwnedFd, delay: Timespec) {
         // The ring fills for as long as this thread waits for a CPU.
         super::make_thread_urgent();
+        let mut nap = delay;
         loop {
-            let _ = poll(&mut [PollFd::new(ready, PollFlags::IN)], Some(&delay));
+            let _ = poll(&mut [PollFd::new(ready, PollFlags::IN)], Some(&nap));
             let Some(reader) = reader.upgrade() else { return };
-            reader.flush();
+            reader.forward(&mut reader.ring.lock(), &HashSet::new());
             if !reader.inbox.has_room_for_record() {
                 // The ring fills meanwhile, and the probes count what they lose.
                 let _ = poll(&mut [], Some(&SAMPLE_DELAY));
             }
+            let is_expecting = reader.expects_quiet_records.load(Ordering::Relaxed);
+            nap = if is_expecting { delay } else { IDLE_DELAY };
         }
     }
 
+    pub fn expect_quiet_records(&self, is_expected: bool) {
+        self.expects_quiet_records.store(is_expected, Ordering::Relaxed);
+    }
+
     /// The reader's own thread waits for whichever holds the ring, so that one must be as urgent.
-    fn with_ring<T>(&self, job: impl FnOnce(&mut RingBuf<MapData>) -> T) -> T {
+    fn with_ring<T>(&self, job: impl FnOnce(&mut Consumer<'_>) -> T) -> T {
         let priority = getpriority_process(None);
         super::make_thread_urgent();
-        let outcome = job(&mut self.ring.lock().expect("no thread panics with the ring"));
+        let outcome = job(&mut self.ring.lock());
         let _ = priority.and_then(|priority| setpriority_process(None, priority));
         outcome
     }
 
     /// Moves all that is in the ring to the inbox.
     pub fn flush(&self) {
-        self.with_ring(|ring| self.forward(ring, &HashSet::new()));
+        if !self.ring.is_empty() {
+            self.with_ring(|ring| self.forward(ring, &HashSet::new()));
+        }
     }
 
     /// The live sampled blocks. When this returns, their stacks are in the inbox or before it.
@@ -87,7 +98,7 @@ impl Reader {
         self.with_ring(|ring| self.scan_blocks(ring))
     }
 
-    fn scan_blocks(&self, ring: &mut RingBuf<MapData>) -> Result<Vec<Block>> {
+    fn scan_blocks(&self, ring: &mut Consumer<'_>) -> Result<Vec<Block>> {
         let began = Moment::now();
         self.forward(ring, &HashSet::new());
         let (mut blocks, mut newest) = (Vec::new(), HashSet::new());
@@ -121,28 +132,25 @@ impl Reader {
     }
 
     /// `wanted` has the birth times of blocks whose stacks matter even if they are now freed.
-    fn forward(&self, ring: &mut RingBuf<MapData>, wanted: &HashSet<u64>) {
+    fn forward(&self, ring: &mut Consumer<'_>, wanted: &HashSet<u64>) {
         for _ in 0..MAX_RECORDS_PER_PASS {
-            let Some(bytes) = self.inbox.has_room_for_record().then(|| ring.next()).flatten()
-            else {
+            if !self.inbox.has_room_for_record() || !ring.take(|it| self.deliver(it, wanted)) {
                 return;
-            };
-            let Some(header) = decode::prefix::<raw::Header>(&bytes) else { continue };
-            match header.kind {
-                record_kind::BLOCK
-                    if !wanted.contains(&header.time_ns) && !self.is_live(&bytes) => {}
-                record_kind::TRACED_STACK if !self.inbox.has_room_for_traced_stack() => {}
-                _ => {
-                    let has_stack = ![record_kind::PAYLOAD, record_kind::TRACED]
-                        .contains(&header.kind)
-                        && bytes.len() as u64 > raw::STACK_CHUNK_BYTES;
-                    let keeps_stack = has_stack && self.inbox.has_room_for_stack();
-                    self.lost_stacks
-                        .fetch_add((has_stack && !keeps_stack).into(), Ordering::Relaxed);
-                    decode::record(&bytes, keeps_stack)
-                        .into_iter()
-                        .for_each(|it| self.inbox.push(it));
-                }
+            }
+        }
+    }
+
+    fn deliver(&self, bytes: &[u8], wanted: &HashSet<u64>) {
+        let Some(header) = decode::prefix::<raw::Header>(bytes) else { return };
+        match header.kind {
+            record_kind::BLOCK if !wanted.contains(&header.time_ns) && !self.is_live(bytes) => {}
+            record_kind::TRACED_STACK if !self.inbox.has_room_for_traced_stack() => {}
+            _ => {
+                let has_stack = ![record_kind::PAYLOAD, record_kind::TRACED].contains(&header.kind)
+                    && bytes.len() as u64 > raw::STACK_CHUNK_BYTES;
+                let keeps_stack = has_stack && self.inbox.has_room_for_stack();
+                self.lost_stacks.fetch_add((has_stack && !keeps_stack).into(), Ordering::Relaxed);
+                decode::record(bytes, keeps_stack).into_iter().for_each(|it| self.inbox.push(it));
             }
         }
     }
