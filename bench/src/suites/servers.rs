@@ -176,7 +176,8 @@ fn stop_between_slices(memtide: &Memtide, links: f64) -> bool {
 /// Two servers gain keys by turns. One is watched, and so is probed in bursts.
 fn growing_redis(targets: &mut Targets) {
     const FLAGS: &str = "--syscalls auto --window 3m --interval 5s";
-    const ROUNDS: usize = 5;
+    // An untraced server's own p99 differs by half from one load to the next.
+    const ROUNDS: usize = 11;
     let servers = [Redis::start(), Redis::start()];
     servers.iter().for_each(|redis| pin(redis.pid()));
     let mut memtide = Memtide::watch(&format!("--pid {} {FLAGS}", servers[1].pid())).unchecked();
@@ -201,9 +202,7 @@ fn growing_redis(targets: &mut Targets) {
     }
     table.print();
     println!("It was probed for {:.1}% of the time, the other's turns included.", 100.0 * probed);
-    targets.at_most(
-        "p99 while a leak is hunted, as a share",
-        own.paired(&base, |own, base| own / base).median(),
-        1.25,
-    );
+    let ratios = own.paired(&base, |own, base| own / base);
+    targets.at_most("p99 while a leak is hunted, as a share", ratios.median(), 1.25);
+    println!("        in the worst round: {:.2}", ratios.max());
 }
