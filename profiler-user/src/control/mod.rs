@@ -32,7 +32,7 @@ type Loaded = Result<PricedUprobes, String>;
 pub struct Control {
     mailbox: Mailbox,
     uprobes: Arc<LazyUprobes>,
-    _slicer: Option<Slicer>,
+    slicer: Option<Slicer>,
 }
 
 enum Message {
@@ -82,16 +82,17 @@ impl Control {
         thread::Builder::new()
             .name("memtide-control".into())
             .spawn(move || worker.run(&incoming, &bell))?;
-        let slicer = kernel.syscall_hook.take().map(Slicer::start).transpose()?;
-        Ok(Self { mailbox, uprobes, _slicer: slicer })
+        let slicer = kernel.syscall_hook.take().map(|hook| Slicer::start(hook, settings.interval));
+        Ok(Self { mailbox, uprobes, slicer: slicer.transpose()? })
     }
 
     pub fn order(&self, process: ProcessId, order: Order) {
         self.mailbox.post(Message::Order(process, order));
     }
 
-    pub fn set_host_budget(&self, percent: f64) {
-        self.mailbox.post(Message::HostBudget(percent));
+    pub fn reconfigure(&self, settings: &Settings) {
+        self.mailbox.post(Message::HostBudget(settings.host_budget_percent));
+        self.slicer.iter().for_each(|slicer| slicer.set_interval(settings.interval));
     }
 
     /// Runs `job` with no heap probe attached. Those that were are told as detached.

@@ -9,12 +9,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::host::system;
+use crate::host::{pace, system};
 use crate::kernel::{self, SyscallHook};
 use crate::model::ids::Moment;
 
 /// Attaching and detaching take a small part of this.
-const SLICE: Duration = Duration::from_millis(20);
+const SHORTEST_SLICE: Duration = Duration::from_millis(20);
+/// To attach or detach the hook, the kernel visits every thread on the host. With a slice this many
+/// times as long as that takes, it costs a twentieth of a percent of a CPU.
+const SLICE_PER_SWITCHING: u32 = 64;
+/// However long that takes, each report has this many slices, if the shortest allow it.
+const LEAST_SLICES_PER_REPORT: u32 = 24;
 /// Slices then see 1,900 in a minute of a call that is made 1,000 times a second: an error of 2.3%.
 const SLICES_PER_PERIOD: u32 = 32;
 /// Of all the host's CPU time: above the first, slices begin, and below the second, they end.
@@ -26,7 +31,7 @@ const PERIODS_PER_VERDICT: u32 = 4;
 
 /// The thread ends, and the hook goes, when this is dropped.
 pub struct Slicer {
-    _alive: mpsc::Sender<()>,
+    intervals: mpsc::Sender<Duration>,
 }
 
 #[derive(Default)]
@@ -51,41 +56,73 @@ impl Meter {
 }
 
 impl Slicer {
-    pub fn start(hook: SyscallHook) -> Result<Self> {
-        let (alive, ended) = mpsc::channel();
-        thread::Builder::new().name("memtide-slices".into()).spawn(move || run(hook, &ended))?;
-        Ok(Self { _alive: alive })
+    /// `interval` is the time from one report to the next.
+    pub fn start(hook: SyscallHook, interval: Duration) -> Result<Self> {
+        let (intervals, changes) = mpsc::channel();
+        let clock = Clock { interval, changes };
+        thread::Builder::new().name("memtide-slices".into()).spawn(move || run(hook, clock))?;
+        Ok(Self { intervals })
+    }
+
+    pub fn set_interval(&self, interval: Duration) {
+        let _ = self.intervals.send(interval);
     }
 }
 
-fn run(mut hook: SyscallHook, ended: &mpsc::Receiver<()>) -> Option<()> {
+struct Clock {
+    interval: Duration,
+    changes: mpsc::Receiver<Duration>,
+}
+
+impl Clock {
+    /// `None` once the slicer is gone.
+    fn wait(&mut self, until: Moment) -> Option<()> {
+        loop {
+            match self.changes.recv_timeout(until - Moment::now()) {
+                Ok(interval) => self.interval = interval,
+                Err(RecvTimeoutError::Timeout) => return Some(()),
+                Err(RecvTimeoutError::Disconnected) => return None,
+            }
+        }
+    }
+}
+
+/// `switching` is the CPU time that it took to attach the hook and detach it again.
+fn slice_length(switching: Duration, interval: Duration) -> Duration {
+    let longest = interval / (LEAST_SLICES_PER_REPORT * SLICES_PER_PERIOD);
+    (switching * SLICE_PER_SWITCHING).min(longest).max(SHORTEST_SLICE)
+}
+
+fn run(mut hook: SyscallHook, mut clock: Clock) -> Option<()> {
     // Slices that came only when a CPU is free would miss the busiest moments.
     kernel::make_thread_urgent();
-    let wait = |until: Moment| {
-        (ended.recv_timeout(until - Moment::now()) == Err(RecvTimeoutError::Timeout)).then_some(())
-    };
     let warn = |outcome: Result<()>| {
         if let Err(error) = outcome {
             tracing::warn!("some syscalls go uncounted: {error:#}");
         }
     };
-    let (period, cpus) = (SLICE * SLICES_PER_PERIOD, system::online_cpus());
+    let (cpus, mut switching) = (system::online_cpus(), Duration::ZERO);
     let (mut meter, mut start) = (Meter::default(), Moment::now());
     loop {
         let is_sliced = meter.is_too_costly && !hook.status.is_needed();
+        let slice =
+            if is_sliced { slice_length(switching, clock.interval) } else { SHORTEST_SLICE };
+        let period = slice * SLICES_PER_PERIOD;
         if is_sliced {
             warn(hook.detach());
-            wait(start + (period - SLICE).mul_f64(fastrand::f64()))?;
-            warn(hook.count_slice(SLICES_PER_PERIOD, SLICE));
-            wait(Moment::now() + SLICE)?;
+            clock.wait(start + (period - slice).mul_f64(fastrand::f64()))?;
+            let cpu_before = pace::cpu_time();
+            warn(hook.count_slice(SLICES_PER_PERIOD, slice));
+            clock.wait(Moment::now() + slice)?;
             warn(hook.detach());
+            switching = pace::cpu_time() - cpu_before;
         } else {
             warn(hook.count_all());
         }
-        wait(start + period)?;
+        clock.wait(start + period)?;
         let end = if Moment::now() - start < 2 * period { start + period } else { Moment::now() };
         let cost = (hook.price * COLD_FACTOR).mul_f64(hook.take_calls() as f64);
-        meter.note(cost, if is_sliced { SLICE } else { end - start } * cpus);
+        meter.note(cost, if is_sliced { slice } else { end - start } * cpus);
         start = end;
     }
 }
@@ -93,6 +130,15 @@ fn run(mut hook: SyscallHook, ended: &mpsc::Receiver<()>) -> Option<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn slices_lengthen_where_switching_is_slow_as_far_as_the_interval_allows() {
+        let length = |(switching_us, interval_s)| {
+            slice_length(Duration::from_micros(switching_us), Duration::from_secs(interval_s))
+        };
+        let hosts = [(200, 60), (1000, 60), (9000, 60), (9000, 10)];
+        assert_eq!(hosts.map(|it| length(it).as_millis()), [20, 64, 78, 20]);
+    }
 
     #[test]
     fn slices_begin_above_one_percent_and_end_below_half_of_that() {

@@ -337,7 +337,7 @@ impl Daemon {
             self.emitter.configure(&settings);
             self.settings = Rc::new(settings);
             self.collector.reconfigure(self.settings.clone(), targets)?;
-            self.control.set_host_budget(self.settings.host_budget_percent);
+            self.control.reconfigure(&self.settings);
             self.schedule.change(Moment::now(), self.settings.interval, self.settings.window);
             self.emitter.notice(None, "config_reloaded", "the new configuration is in use");
         }
