@@ -27,7 +27,7 @@ const WEIGHTS: [(&str, u64); 12] = [
 const LEAST_CALLS: u64 = 3200;
 /// With less of its calls than one in this many, reads and writes may not speak for the rest.
 const LEAST_PART: u64 = 10;
-/// Beyond these, its reads and writes came in a rush of their own.
+/// Beyond these, its reads and writes may have come in a rush of their own, and only they are corrected.
 const FACTORS: RangeInclusive<f64> = 1.0 / 3.0..=3.0;
 
 #[derive(Default)]
@@ -57,9 +57,29 @@ fn estimated_io(Activity { calls, unhooked, .. }: &Activity) -> Option<u64> {
 }
 
 fn scale(activity: &mut Activity, factor: f64) {
-    for tally in activity.calls.values_mut().filter(|_| FACTORS.contains(&factor)) {
+    let applies =
+        |name: &str| FACTORS.contains(&factor) || WEIGHTS.iter().any(|&(it, _)| it == name);
+    for (_, tally) in activity.calls.iter_mut().filter(|(name, _)| applies(name)) {
         // Rounding must not leave more errors than calls.
         tally.errnos.values_mut().for_each(|count| *count = (*count as f64 * factor) as u64);
         tally.count = (tally.count as f64 * factor).ceil() as u64;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_error_is_corrected_only_in_the_calls_that_the_kernel_counts() {
+        let scaled = |factor| {
+            let (mut activity, names) = (Activity::default(), ["read", "futex"]);
+            names
+                .into_iter()
+                .for_each(|name| activity.calls.entry(name.into()).or_default().count = 100);
+            scale(&mut activity, factor);
+            names.map(|name| activity.calls[name].count)
+        };
+        assert_eq!([1.5, 4.0].map(scaled), [[150, 150], [400, 100]]);
     }
 }
