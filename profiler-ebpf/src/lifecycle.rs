@@ -252,7 +252,11 @@ fn announce(task: Task, process: &Process, kind: u32, parent: u32) {
         parent,
         unused: 0,
     };
-    ring::send(&identity, process.number);
+    match kind {
+        record_kind::FORKED | record_kind::EXECUTED => ring::send_life(&identity, process.number),
+        // Its place must be read from `/proc` while it lives.
+        _ => ring::send(&identity, process.number),
+    }
     debug!(core::ptr::null::<c_void>(), "pid {} has targets {:x}", process.pid, process.targets);
 }
 
@@ -280,6 +284,6 @@ fn report_exit(task: Task) {
     if lifetime_peak_pages > inherited_peak_pages {
         ending.peak_pages = ending.peak_pages.max(lifetime_peak_pages);
     }
-    ring::send(&ending, ending.header.process);
+    ring::send_life(&ending, ending.header.process);
     debug!(core::ptr::null::<c_void>(), "pid {} has ended", ending.header.pid);
 }

@@ -7,10 +7,10 @@ use aya_ebpf::helpers::generated::{
     bpf_dynptr_data, bpf_ringbuf_output, bpf_ringbuf_reserve_dynptr, bpf_ringbuf_submit_dynptr,
 };
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::RingBuf;
+use aya_ebpf::maps::{Array, RingBuf};
 use profiler_common::{Loss, Sample, SuspectPlan};
 
-use crate::config::{config, count_loss};
+use crate::config::{config, count_loss, element};
 use crate::gaps;
 
 /// One process's share of the last quarter of the ring: an eighth of it, or a quarter of a small one.
@@ -19,10 +19,21 @@ const MAX_CROWDING_RECORDS: u64 = 2048;
 #[map]
 static RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
 
+/// Non-zero while the daemon is in no hurry to hear of a fork, an `exec` or an exit.
+#[map]
+static LIFE_CAN_WAIT: Array<u32> = Array::with_max_entries(1, 0);
+
 /// Sends a record of `process` that the daemon should act on at once.
 #[inline(always)]
 pub fn send<T>(record: &T, process: u32) {
     output(record, process, BPF_RB_FORCE_WAKEUP.into());
+}
+
+/// Sends the record of a fork, an `exec` or an exit.
+#[inline(always)]
+pub fn send_life<T>(record: &T, process: u32) {
+    let can_wait = element(&LIFE_CAN_WAIT, 0).is_some_and(|flag| *flag != 0);
+    output(record, process, if can_wait { wakeup(backlog()) } else { BPF_RB_FORCE_WAKEUP.into() });
 }
 
 /// Sends a sample with no stack. A process that floods the ring loses its own before any other's.

@@ -20,8 +20,8 @@ use crate::probes::Probes;
 use crate::scenarios::{GUILTY, Service};
 use crate::site::Live;
 
-/// As in the daemon, at either window.
-const ROUND_SECONDS: f64 = 10.0;
+/// As in the daemon.
+const ROUNDS_PER_WINDOW: f64 = 30.0;
 const BASE_BYTES: f64 = 50e6;
 /// An allocator extends its heap by this much.
 const HEAP_STEP_BYTES: f64 = 132.0 * 1024.0;
@@ -54,13 +54,14 @@ pub fn run(service: Service, window: Duration, seconds: f64, seed: u64) -> Run {
         build_id: None,
         is_worker: false,
     };
-    let mut observations = vec![Observation::Described(Box::new(description))];
+    let mut observations = vec![Observation::Described(description.into())];
 
-    for round in (-2.0 * DAY / ROUND_SECONDS) as i64..=(seconds / ROUND_SECONDS) as i64 {
-        let now = round as f64 * ROUND_SECONDS;
+    let period = window.as_secs_f64() / ROUNDS_PER_WINDOW;
+    for round in (-2.0 * DAY / period) as i64..=(seconds / period) as i64 {
+        let now = round as f64 * period;
         let advance = |live: &mut Live| {
             let before = live.bytes;
-            (live.site, live.advance(now - ROUND_SECONDS, now, &mut random), live.bytes - before)
+            (live.site, live.advance(now - period, now, &mut random), live.bytes - before)
         };
         let changes: Vec<_> = heap.iter_mut().map(advance).collect();
         let held: f64 = heap.iter().map(|live| live.bytes).sum();
@@ -69,7 +70,7 @@ pub fn run(service: Service, window: Duration, seconds: f64, seed: u64) -> Run {
             continue;
         }
         if let Some(probes) = &mut probes {
-            observations.extend(probes.observe((now - ROUND_SECONDS, now), &changes, &mut random));
+            observations.extend(probes.observe((now - period, now), &changes, &mut random));
         }
         let bytes = (BASE_BYTES + (peak / HEAP_STEP_BYTES).ceil() * HEAP_STEP_BYTES) as u64;
         observations.push(Observation::Size { bytes, whole_bytes: None, open_files: Some(8) });

@@ -11,10 +11,13 @@ use crate::model::reading::CallTally;
 /// The window's counts are kept in this many slices, however short the interval.
 const SLICES: u32 = 16;
 
+/// A list, which takes a third of the memory of a tree. A process makes few kinds of call.
+type Counts = Vec<(Cow<'static, str>, u64)>;
+
 pub struct CallLog {
     reported_at: Moment,
     /// Each slice's start, and its counts. A process that makes no calls has none.
-    slices: VecDeque<(Moment, BTreeMap<Cow<'static, str>, u64>)>,
+    slices: VecDeque<(Moment, Counts)>,
     /// Where the window's counts begin.
     counted_since: Moment,
 }
@@ -32,7 +35,7 @@ impl CallLog {
         window: Duration,
     ) -> Option<Syscalls> {
         let since = std::mem::replace(&mut self.reported_at, now);
-        let oldest = Moment(now.0.saturating_sub(nanos(window))).min(since);
+        let oldest = (now - window).min(since);
         while self.slices.pop_front_if(|(start, _)| *start + window / SLICES / 2 < oldest).is_some()
         {
         }
@@ -41,17 +44,20 @@ impl CallLog {
             return None;
         }
         if self.slices.back().is_none_or(|&(start, _)| since - start >= window / SLICES) {
-            self.slices.push_back((since, BTreeMap::new()));
+            self.slices.push_back((since, Counts::with_capacity(tallies.len())));
         }
         let (_, counts) = self.slices.back_mut()?;
-        tallies
-            .iter()
-            .for_each(|(name, tally)| *counts.entry(name.clone()).or_default() += tally.count);
+        for (name, tally) in &tallies {
+            match counts.iter_mut().find(|(known, _)| known == name) {
+                Some((_, count)) => *count += tally.count,
+                None => counts.push((name.clone(), tally.count)),
+            }
+        }
 
         let seconds = (now - self.counted_since).as_secs_f64().max(1e-6);
         let call = |(name, tally): (Cow<'_, str>, CallTally)| {
-            let in_window: u64 =
-                self.slices.iter().filter_map(|(_, counts)| counts.get(&*name)).sum();
+            let counts = self.slices.iter().flat_map(|(_, counts)| counts);
+            let in_window: u64 = counts.filter(|it| it.0 == name).map(|it| it.1).sum();
             describe(name.into_owned(), &tally, (in_window as f64 / seconds * 1e3).round() / 1e3)
         };
         let mut calls: Vec<Call> = tallies.into_iter().map(call).collect();

@@ -5,24 +5,29 @@ use crate::model::ids::{Moment, nanos};
 use crate::model::reading::Collections;
 
 #[derive(Default)]
-pub struct CollectionLog {
-    latest: Option<(Moment, Collections)>,
-    reported: Option<(Moment, Collections)>,
+pub struct CollectionLog(Option<Box<Readings>>);
+
+/// Boxed, since most processes have no collector.
+struct Readings {
+    latest: (Moment, Collections),
+    reported: (Moment, Collections),
 }
 
 impl CollectionLog {
     pub fn push(&mut self, now: Moment, reading: Collections) {
-        self.latest = Some((now, reading));
-        self.reported.get_or_insert((now, reading));
+        let latest = (now, reading);
+        self.0.get_or_insert_with(|| Box::new(Readings { latest, reported: latest })).latest =
+            latest;
     }
 
     /// `None` for an interval with no collection. Leaves the process and its runtime to the caller.
     pub fn report(&mut self) -> Option<Gc> {
-        let ((read_at, latest), (since, before)) = self.latest.zip(self.reported)?;
+        let readings = self.0.as_mut()?;
+        let ((read_at, latest), (since, before)) = (readings.latest, readings.reported);
         let count = latest.count.saturating_sub(before.count);
         // A sweep can take its time in a later interval than its collection.
         let time = if count == 0 { before.time } else { latest.time };
-        self.reported = Some((read_at, Collections { time, ..latest }));
+        readings.reported = (read_at, Collections { time, ..latest });
         let total_ns =
             time.zip(before.time).map(|(time, before)| nanos(time.saturating_sub(before)));
         (count > 0).then(|| Gc {

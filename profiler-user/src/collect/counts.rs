@@ -38,13 +38,19 @@ impl Counts {
         age >= MAX_DRAIN_GAP || (tracks_heap && age >= window / DRAINS_PER_WINDOW)
     }
 
-    /// When to drain for the last reports of this many processes.
-    pub fn closing_time(&self, ended: usize, interval: Duration) -> Option<Moment> {
+    /// When to drain for the last reports of this many processes. Unless one of those `is_awaited`,
+    /// they wait for a round's drain.
+    pub fn closing_time(
+        &self,
+        ended: usize,
+        is_awaited: bool,
+        interval: Duration,
+    ) -> Option<Moment> {
         let spacing =
             (interval / CLOSINGS_PER_INTERVAL).clamp(CLOSING_SPACINGS.0, CLOSING_SPACINGS.1);
         match ended {
             0 => None,
-            1..MAX_ENDED => Some(self.drained_at + spacing),
+            1..MAX_ENDED => is_awaited.then(|| self.drained_at + spacing),
             _ => Some(self.drained_at),
         }
     }

@@ -1,5 +1,6 @@
 //! Who a followed process is, and the one way by which anything about it reaches the detector.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,7 +33,7 @@ pub struct Member {
     pub window: Duration,
     exclusions: Arc<Exclusions>,
     /// What the detector was last told.
-    description: Option<Box<Description>>,
+    description: Option<Rc<Description>>,
     coverage: Coverage,
 }
 
@@ -133,7 +134,7 @@ impl Member {
             let (process, program) = (self.about.clone(), self.program.clone());
             let build_id = self.build_id.clone();
             let description =
-                Box::new(Description { process, heap, window, program, build_id, is_worker });
+                Rc::new(Description { process, heap, window, program, build_id, is_worker });
             Observation::Described(self.description.insert(description).clone())
         });
         let covered = (std::mem::replace(&mut self.coverage, coverage) != coverage)

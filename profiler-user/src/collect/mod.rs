@@ -118,7 +118,7 @@ impl Collector {
         let own = (Pid(std::process::id()), Adoption::Ignore);
         let Some(command) = command else {
             self.kernel.adopt(&[own])?;
-            scope::set(&self.kernel, &self.targets)?;
+            scope::set(self)?;
             return scope::adopt_members(self);
         };
         self.kernel.adopt(&[own, (command.pid, Adoption::AtExec(TargetSet::only(0)))])?;
@@ -147,7 +147,7 @@ impl Collector {
         self.take_records();
         let previous = std::mem::replace(&mut self.targets, targets);
         self.settings = settings;
-        scope::set(&self.kernel, &self.targets)?;
+        scope::set(self)?;
         let (members, mut changes) = (self.targets.members(), Vec::new());
         for member in self.roster.live.values_mut().map(|it| &mut it.member) {
             let mut targets = self.targets.translate(&previous, member.targets);
@@ -246,10 +246,8 @@ impl Collector {
         });
         kernel.hook_status.set_needed(roster.awake().any(Followed::needs_syscall_hook));
         kernel.expect_quiet_records(
-            settings.requests
-                || settings.trace.is_on()
-                || settings.profile.is_on()
-                || roster.awake().any(Followed::is_under_study),
+            settings.has_unbudgeted_probes()
+                || roster.awake().any(|it| it.is_under_study() && it.language().is_some()),
         );
         Ok(())
     }
@@ -281,7 +279,12 @@ impl Collector {
     }
 
     fn closing_time(&self) -> Option<Moment> {
-        self.counts.closing_time(self.roster.ended.len(), self.settings.interval)
+        let ended = &self.roster.ended;
+        // `--compact` only adds up those that ended before any round saw them.
+        let is_awaited = !self.settings.compact
+            || self.targets.are_finite()
+            || ended.values().any(|it| it.vitals.latest.is_some());
+        self.counts.closing_time(ended.len(), is_awaited, self.settings.interval)
     }
 
     /// Moves the probes' counts to the daemon, and reads for the last time each process that had
@@ -327,7 +330,8 @@ impl Collector {
     /// The processes whose last report is due. It waits for their names until `deadline`, if there
     /// is one, and then takes all that have ended so far.
     pub fn take_closed(&mut self, deadline: Option<Moment>) -> Result<Vec<(Followed, Activity)>> {
-        if self.closing_time().is_some_and(|time| deadline.is_some() || Moment::now() >= time) {
+        let is_due = self.closing_time().is_some_and(|time| Moment::now() >= time);
+        if is_due || (deadline.is_some() && !self.roster.ended.is_empty()) {
             self.drain()?;
         }
         let mut closed = self.roster.take_closed(Moment::now());

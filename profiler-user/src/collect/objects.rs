@@ -25,13 +25,13 @@ pub struct ObjectSearch {
     pub lacks_watchpoints: bool,
     wished: Option<Pile>,
     /// From the last census, until a watch takes it.
-    guide: Option<Guide>,
+    guide: Option<Box<Guide>>,
 }
 
 impl ObjectSearch {
     pub fn wish_for_watch(&mut self, pile: Option<Pile>) {
         let ended = self.watch.take_if(|watch| Some(&watch.pile) != pile.as_ref());
-        self.guide = self.guide.take().or(ended.map(|watch| watch.into_guide()));
+        self.guide = self.guide.take().or(ended.map(|watch| Box::new(watch.into_guide())));
         self.wished = pile;
     }
 
@@ -91,7 +91,7 @@ pub fn end_census(
     objects.watch.iter_mut().zip(&answer.guide).for_each(|(watch, guide)| watch.follow(guide));
     let live = sampler.as_ref().map(|sampler| &sampler.memory.blocks);
     let observation = census::observation(request, &mut answer, live, makers, constructions);
-    objects.guide = answer.guide.filter(|_| sampler.is_some());
+    objects.guide = answer.guide.filter(|_| sampler.is_some()).map(Box::new);
     followed.observe([observation], out);
 }
 
@@ -115,7 +115,7 @@ pub fn move_watchpoints(
     let (sampler, subject) = (sampler.as_deref_mut()?, member.subject());
     if objects.watch.is_none() && is_room && !objects.lacks_watchpoints {
         let pile = objects.wished.clone()?;
-        objects.watch = Watch::new(pile, objects.guide.take()?, subject).ok().map(Box::new);
+        objects.watch = Watch::new(pile, *objects.guide.take()?, subject).ok().map(Box::new);
     }
     let terms = (subject, member.policy.budget_percent);
     let watch = objects.watch.as_mut().filter(|watch| watch.is_active())?;

@@ -202,12 +202,6 @@ impl Followed {
         self.sampler.is_some() || self.heap.has_blocks() || self.objects.census.turn().is_some()
     }
 
-    /// Most of a host's processes sleep, and reading them again would tell nothing.
-    pub fn can_skip_round(&self, now: Moment) -> bool {
-        let Member { pid, window, .. } = self.member;
-        !self.is_under_study() && self.vitals.is_current(pid, now, window)
-    }
-
     pub fn is_sampled(&self) -> bool {
         self.sampler.as_ref().is_some_and(|sampler| sampler.memory.since.is_some())
     }

@@ -17,6 +17,9 @@ use crate::stack::symbolizer::shorten_path;
 use crate::stack::{Modules, build_id_of};
 use crate::targets::Targets;
 
+/// `--compact` reports a process that sleeps only once a window, unless it loses many pages.
+const IDLE_READS_PER_COMPACT_WINDOW: u32 = 4;
+
 /// When each slow reading that is under way began.
 #[derive(Default)]
 pub struct Pending {
@@ -43,7 +46,12 @@ pub fn read_vitals(
     out: &mut Outbox,
 ) {
     let member = &mut followed.member;
-    if let Some((thread, comm)) = followed.vitals.read(member.pid, now, is_report) {
+    let stale_before = match is_report {
+        true if settings.compact => now - member.window / IDLE_READS_PER_COMPACT_WINDOW,
+        true => now,
+        false => Moment(0),
+    };
+    if let Some((thread, comm)) = followed.vitals.read(member.pid, now, stale_before) {
         member.thread = thread;
         comm.clone_into(&mut member.about.comm);
     }

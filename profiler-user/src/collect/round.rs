@@ -12,6 +12,9 @@ use crate::model::ids::{Moment, ProcessId};
 
 /// Spreads the page-table walks of a large host over several reports.
 const MAX_SHARING_READS: usize = 256;
+/// Most of a host's processes sleep. Such a one is left out of rounds that make no report, and come
+/// more often than this in a window.
+const MAX_IDLE_ROUNDS_PER_WINDOW: u32 = 20;
 
 pub struct Round {
     pub now: Moment,
@@ -44,7 +47,10 @@ impl Round {
         let Collector { settings, kernel, targets, modules, namer, jobs, out, .. } = collector;
         let (mut waiting, mut vanished, mut sharing_reads) = (BTreeSet::new(), Vec::new(), 0);
         for (&id, followed) in collector.roster.live.iter_mut().filter(|(_, it)| !it.is_held()) {
-            if !is_report && followed.can_skip_round(now) {
+            let is_idle = !followed.vitals.check_activity(followed.member.pid);
+            let is_recent =
+                now - followed.vitals.read_at < settings.window / MAX_IDLE_ROUNDS_PER_WINDOW;
+            if is_idle && is_recent && !is_report && !followed.is_under_study() {
                 continue;
             }
             readings::read_vitals(followed, now, is_report, settings, kernel, modules, out);

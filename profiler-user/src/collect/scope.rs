@@ -5,16 +5,17 @@ use std::collections::{BTreeSet, HashMap};
 use anyhow::Result;
 
 use super::Collector;
-use crate::kernel::Kernel;
 use crate::model::ids::{Pid, TargetSet};
 use crate::model::plan::Adoption;
-use crate::targets::Targets;
 
 /// A cgroup or a child can appear between a look at the host and telling the probes, so look
 /// again until nothing is new. After the first pass, the probes take in the rest themselves.
 const MAX_PASSES: usize = 4;
 
-pub fn set(kernel: &Kernel, targets: &Targets) -> Result<()> {
+pub fn set(Collector { kernel, targets, settings, .. }: &Collector) -> Result<()> {
+    // To wake for each short process is most of what it costs. That is worth it only where a new
+    // process gets probes at once, or where an exit may end the run.
+    kernel.let_life_wait(!settings.has_unbudgeted_probes() && !targets.are_finite())?;
     let mut told = None;
     for _ in 0..MAX_PASSES {
         let scope = targets.scope();

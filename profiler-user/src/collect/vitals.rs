@@ -9,8 +9,6 @@ use crate::model::reading::{Sharing, Vitals};
 
 /// After this many failed readings in a row, the record of its exit must have been lost.
 const MAX_MISSED_READINGS: u32 = 3;
-/// A process that has not run is left out of rounds that come more often than this in a window.
-const MAX_IDLE_READINGS_PER_WINDOW: u32 = 40;
 
 #[derive(Default)]
 pub struct VitalsReader {
@@ -18,37 +16,38 @@ pub struct VitalsReader {
     pub sharing: Option<Sharing>,
     /// Whether `latest` has yet to be observed.
     pub is_fresh: bool,
-    stat: Option<Stat>,
-    /// When it was last read, and its CPU time just before.
-    read_at: Option<(Moment, Duration)>,
+    /// The last round that it was part of.
+    pub read_at: Moment,
+    /// With when `/proc` gave it.
+    stat: Option<(Moment, Stat)>,
+    cpu_time: Option<Duration>,
+    has_run: bool,
     /// When its shared and private sizes were read, and whether it has done anything since.
     sharing_read: Option<(Moment, bool)>,
     missed_readings: u32,
 }
 
 impl VitalsReader {
-    /// Whether it was read a short time ago, and has not run since.
-    pub fn is_current(&self, pid: Pid, now: Moment, window: Duration) -> bool {
-        self.read_at.is_some_and(|(at, cpu_time)| {
-            now - at < window / MAX_IDLE_READINGS_PER_WINDOW
-                && kernel::cpu_time(pid) == Some(cpu_time)
-        })
+    /// Returns whether it has run since the last call. Call it before each `read`.
+    pub fn check_activity(&mut self, pid: Pid) -> bool {
+        let before = std::mem::replace(&mut self.cpu_time, kernel::cpu_time(pid));
+        self.has_run = before.is_none() || before != self.cpu_time;
+        self.has_run
     }
 
     /// Returns a thread that is alive, and the process's name. One that has not run can only have
-    /// lost pages, so it is read again only for a report.
-    pub fn read(&mut self, pid: Pid, now: Moment, is_report: bool) -> Option<(Pid, &str)> {
-        let cpu_time = kernel::cpu_time(pid);
-        let has_run = self.read_at.is_none_or(|(_, before)| Some(before) != cpu_time);
-        let known = self.stat.as_ref().filter(|it| !is_report && !has_run && it.shows_memory());
-        let Some(stat) = known.cloned().or_else(|| process::stat(pid)) else {
+    /// lost pages, so `/proc` is read for it only if it was last read before `stale_before`.
+    pub fn read(&mut self, pid: Pid, now: Moment, stale_before: Moment) -> Option<(Pid, &str)> {
+        let has_run = self.has_run;
+        let known = (self.stat.clone())
+            .filter(|(at, stat)| !has_run && *at >= stale_before && stat.shows_memory());
+        let Some((at, stat)) = known.or_else(|| Some((now, process::stat(pid)?))) else {
             self.missed_readings += 1;
             return None;
         };
         let thread =
             if stat.shows_memory() { pid } else { process::live_thread(pid).unwrap_or(pid) };
-        let is_idle = self.stat.as_ref() == Some(&stat) && stat.shows_memory();
-        self.read_at = cpu_time.map(|it| (now, it));
+        let is_idle = self.stat.as_ref().is_some_and(|it| it.1 == stat) && stat.shows_memory();
         let vitals = match self.latest.filter(|_| is_idle) {
             // Opening a file need not move any counter in `stat`.
             Some(latest) if has_run => {
@@ -61,8 +60,8 @@ impl VitalsReader {
         if let Some((_, changed)) = &mut self.sharing_read {
             *changed |= !is_idle;
         }
-        self.missed_readings = 0;
-        Some((thread, &self.stat.insert(stat).comm))
+        (self.missed_readings, self.read_at) = (0, now);
+        Some((thread, &self.stat.insert((at, stat)).1.comm))
     }
 
     pub fn has_vanished(&self) -> bool {

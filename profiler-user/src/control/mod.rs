@@ -18,6 +18,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use self::scheduler::{Action, Scheduler};
 use self::slices::Slicer;
 pub use self::uprobes::PricedUprobes;
+use crate::host::system;
 use crate::kernel::{self, Attachments, Inbox, Kernel, Progress, Signals};
 use crate::model::ids::{Image, Moment, ProcessId};
 use crate::model::plan::Order;
@@ -68,7 +69,11 @@ impl Control {
         let mailbox = Mailbox { messages, bell: bell.clone() };
 
         let (loader, kind) = (kernel.uprobe_loader(), settings.experiment.uprobes);
-        let load = move || PricedUprobes::load(&loader, kind).map_err(|error| format!("{error:#}"));
+        let load = move || {
+            let loaded = PricedUprobes::load(&loader, kind).map_err(|error| format!("{error:#}"));
+            system::release_setup();
+            loaded
+        };
         let uprobes = Arc::new(LazyUprobes::new(Box::new(load)));
         let listener = mailbox.clone();
         let listener = move |process, progress| listener.post(Message::Progress(process, progress));

@@ -41,6 +41,8 @@ use crate::targets::Targets;
 /// SIGTERM promises the last report within a second.
 const LAST_PATIENCE: Duration = Duration::from_millis(600);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+/// systemd's watchdog is fed after each round, and between rounds that are further apart than this.
+const WATCHDOG_PERIOD: Duration = Duration::from_secs(10);
 /// After this many processes have ended in an interval, freed memory is worth giving back.
 const EXITS_WORTH_A_TRIM: usize = 50;
 
@@ -55,6 +57,7 @@ pub struct Daemon {
     monitor: Monitor,
     schedule: Schedule,
     stop_requests: signals::Signal,
+    next_watchdog: Moment,
     ends_at: Option<Moment>,
     /// The processes that have had their last report in this interval.
     exits: usize,
@@ -75,7 +78,6 @@ impl Daemon {
             settings.evidence_file.as_deref().map(|it| Recorder::open(it, emitter.origin()));
         let control = Control::start(&mut kernel, &settings)?;
         let has_links = settings.ruby_objects && control.uprobes().is_some_and(|it| it.has_links());
-        system::trim_heap();
         let (settings, now) = (Rc::new(settings), Moment::now());
         Ok(Self {
             collector: Collector::new(kernel, targets, settings.clone(), has_links)?,
@@ -87,6 +89,7 @@ impl Daemon {
             monitor: Monitor::new(now),
             schedule: Schedule::new(now, settings.interval, settings.window),
             stop_requests: signals::signal(SignalKind::from_raw(libc::SIGTSTP))?,
+            next_watchdog: now,
             ends_at: None,
             exits: 0,
             is_finishing: false,
@@ -112,6 +115,7 @@ impl Daemon {
         let now = Moment::now();
         self.emitter.start(reports::start(&self.settings));
         systemd::ready();
+        system::release_setup();
         self.ends_at = self.settings.duration.map(|duration| now + duration);
         self.schedule = Schedule::new(now, self.settings.interval, self.settings.window);
         self.step()
@@ -122,8 +126,8 @@ impl Daemon {
         let mut interrupt = pin!(interrupt);
         while !self.is_done() {
             let pods = self.collector.targets.next_pod_scan();
-            let wakes =
-                [Some(self.schedule.next_round), self.collector.next_wake(), pods, self.ends_at];
+            let timer = self.schedule.next_round.min(self.next_watchdog);
+            let wakes = [Some(timer), self.collector.next_wake(), pods, self.ends_at];
             let nap = wakes.into_iter().flatten().min().unwrap_or_default() - Moment::now();
             tokio::select! {
                 biased;
@@ -156,11 +160,15 @@ impl Daemon {
         if let Some(targets) = self.collector.targets.with_changed_pods(now) {
             self.collector.reconfigure(self.settings.clone(), targets)?;
         }
-        if now >= self.schedule.next_round {
+        let is_round = now >= self.schedule.next_round;
+        if is_round {
             let is_report = self.schedule.is_report(now);
             self.round(is_report, self.schedule.patience(is_report))?;
             self.schedule.advance(now, Moment::now());
+        }
+        if is_round || now >= self.next_watchdog {
             systemd::watchdog();
+            self.next_watchdog = now + WATCHDOG_PERIOD;
         }
         self.emitter.read_clock();
         let closed = self.collector.take_closed(None)?;

@@ -6,8 +6,7 @@ use crate::collect::NAMES_PATIENCE;
 use crate::model::ids::Moment;
 
 const ROUNDS_PER_WINDOW: u32 = 30;
-/// The longest also keeps systemd's watchdog fed.
-const ROUND_LIMITS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(10));
+const ROUND_LIMITS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(30));
 
 pub struct Schedule {
     pub next_round: Moment,

@@ -55,7 +55,7 @@ impl Detector {
         let (mut outcome, mut measured) = (Outcome::default(), BTreeSet::new());
         for (id, observation) in observations {
             if let Observation::Described(description) = observation {
-                let new = || Box::new(ProcessDetector::new(*id, (**description).clone()));
+                let new = || Box::new(ProcessDetector::new(*id, description.clone()));
                 self.processes.entry(*id).or_insert_with(new);
             }
             let Some(process) = self.processes.get_mut(id) else { continue };

@@ -165,8 +165,8 @@ pub const LEAST_SURVIVORS: usize = 10;
 pub const MANY_SURVIVORS: usize = 30;
 /// Three deviations above a count of n lie near n + 3√n + 3, so each is this much more than √n.
 pub const SMALL_COUNT_MARGIN: f64 = 1.0;
-/// A process's survivors take 2 MB at this count, and a burst's end reads each of them.
-pub const MAX_SURVIVORS: usize = 32_768;
+/// A thousand give a rate to 3%. Each takes half a kilobyte, and a read at the end of every burst.
+pub const MAX_SURVIVORS: usize = 4096;
 /// As `RATE_MATCH`, for a rate that is scaled up from moments.
 pub const BURST_RATE_MATCH: f64 = 1.6;
 /// The probes' price leaves out the target's cold caches, which add about a fifth.

@@ -1,5 +1,6 @@
 //! Judges one process: runs the rules on its history, and opens and clears its leaks.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::Outcome;
@@ -52,7 +53,7 @@ impl Program {
 }
 
 impl ProcessDetector {
-    pub fn new(id: ProcessId, description: Description) -> Self {
+    pub fn new(id: ProcessId, description: Rc<Description>) -> Self {
         Self { id, history: History::new(description), program: Program::default() }
     }
 

@@ -7,6 +7,8 @@ use super::curve::Curve;
 use super::parameters::READINGS_PER_WINDOW;
 use crate::model::ids::Moment;
 
+const GROWTH_STEP: usize = 4;
+
 #[derive(Clone, Debug)]
 pub struct Timeline<T> {
     readings: VecDeque<(Moment, T)>,
@@ -28,6 +30,10 @@ impl<T> Timeline<T> {
             .is_some_and(|(last, before)| last - before < window / READINGS_PER_WINDOW)
         {
             self.readings.pop_back();
+        }
+        // Each process of a host has one, and doubling would leave up to half of it empty.
+        if self.readings.len() == self.readings.capacity() {
+            self.readings.reserve_exact(GROWTH_STEP);
         }
         self.readings.push_back((now, reading));
         while self.readings.get(1).is_some_and(|&(time, _)| now - time >= window) {

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rustix::param::page_size;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
@@ -67,8 +68,23 @@ pub fn limit_heap_slack() {
     // SAFETY: the calls have no preconditions.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 10);
     }
+}
+
+/// For the end of work that is done once. Lets go of freed heap, and of the program's pages: those
+/// that are still used come back from the page cache, and the rest do not.
+pub fn release_setup() {
+    trim_heap();
+    unsafe extern "C" {
+        // The linker sets these around the headers and the code. Nothing between them is written to.
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    let (start, end) = (&raw const __executable_start, &raw const etext);
+    let whole_pages = (end.addr() - start.addr()) / page_size() * page_size();
+    // SAFETY: the pages are unchanged copies of a file's, and are read from it again.
+    unsafe { libc::madvise(start.cast_mut().cast(), whole_pages, libc::MADV_DONTNEED) };
 }
 
 /// Returns freed heap to the kernel. Reading the kernel's BTF leaves tens of megabytes of it.

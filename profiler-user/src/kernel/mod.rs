@@ -153,9 +153,15 @@ impl Kernel {
         self.inbox.take()
     }
 
-    /// Whether records may come that do not wake the reader, as samples and requests do.
+    /// Whether records may come that do not wake the reader and cannot wait long. A script's frames,
+    /// for one, can be named only while its code is loaded.
     pub fn expect_quiet_records(&self, is_expected: bool) {
         self.reader.expect_quiet_records(is_expected);
+    }
+
+    /// Whether forks, `exec`s and exits may wait for the reader's timer, as samples do.
+    pub fn let_life_wait(&self, can_wait: bool) -> Result<()> {
+        Ok(self.object.table("LIFE_CAN_WAIT")?.insert(&0u32, &u32::from(can_wait))?)
     }
 
     pub fn drain_into(&mut self, activities: &mut HashMap<ProcessId, Activity>) -> Result<()> {

@@ -22,7 +22,7 @@ use crate::model::settings::{Capacity, Settings, SyscallMode};
 
 static BYTES: &[u8] = aya::include_bytes_aligned!("../../probes/probes.o");
 
-/// Holds 250 of the largest stacks. It counts twice in the resident size, being mapped twice.
+/// Holds 250 of the largest stacks.
 const RING_BYTES: u32 = 8 << 20;
 /// Where only probes with a budget send stacks.
 const SMALL_RING_BYTES: u32 = 4 << 20;

@@ -25,8 +25,8 @@ const SAMPLE_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// A traced call's script lines can be read only while its process lives, which may not be long.
 const TRACE_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 const EACH_CALL_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
-/// On most hosts nothing is sampled most of the time. The first samples may be this late.
-const IDLE_DELAY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+/// While no record is urgent. Each wake costs as much as reading several processes.
+const IDLE_DELAY: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
 /// So that a target which keeps the ring full cannot keep the reader in one pass for ever.
 const MAX_RECORDS_PER_PASS: usize = 100_000;
 

@@ -25,7 +25,7 @@ pub const OLD_AGE_WINDOWS: f64 = 0.25;
 #[serde(rename_all = "snake_case")]
 pub enum Observation {
     /// It comes first, and again after each change.
-    Described(Box<Description>),
+    Described(Rc<Description>),
     /// It comes after each change.
     Coverage(Coverage),
     /// Unreclaimable memory, with a managed heap counted by what is live in it. The process is judged

@@ -11,6 +11,7 @@ mod go;
 mod guest;
 mod heap;
 mod hostile;
+mod idle;
 mod inspect;
 mod install;
 mod isolation;

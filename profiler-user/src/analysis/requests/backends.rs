@@ -39,8 +39,7 @@ impl Outgoing {
                 payloads.iter().flat_map(|payload| client.sent(payload)).collect();
             sent.iter().for_each(|statement| work.backends.of(kind, statement).count += 1);
             // A message that is no call, such as a prepare, has a wait that is nobody's.
-            (self.batch, self.counted_to) =
-                (sent, Moment(now.0.saturating_sub(nanos(call.elapsed))));
+            (self.batch, self.counted_to) = (sent, now - call.elapsed);
             self.batch.truncate(MAX_STATEMENTS);
         }
         for lookup in payloads

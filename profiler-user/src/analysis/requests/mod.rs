@@ -164,10 +164,7 @@ impl Traffic {
         let worker = self.workers.entry(call.thread).or_default();
         worker.note_call(call, &payloads, now, self.changes, oldest);
         if call.role == Role::Close && call.result.is_some() {
-            self.routes.close_descriptor(
-                call.descriptor,
-                Moment(now.0.saturating_sub(call.elapsed.as_nanos() as u64)),
-            );
+            self.routes.close_descriptor(call.descriptor, now - call.elapsed);
         }
 
         let Some(((socket, _), mut connection)) = call.socket.zip(connection) else { return };

@@ -49,6 +49,7 @@ impl BurstHistory {
             }
             survivor.fingerprint.take_if(|_| seen_freed || changed.contains(&survivor.block));
         }
+        self.survivors.reserve_exact(born.len());
         self.survivors.extend(born.iter().map(|&survivor| (index, survivor)));
         self.bursts.push(burst.clone());
     }

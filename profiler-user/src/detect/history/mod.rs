@@ -34,7 +34,7 @@ use crate::model::observation::{
 };
 
 pub struct History {
-    pub description: Description,
+    pub description: Rc<Description>,
     pub coverage: Coverage,
     pub sizes: Sizes,
     pub collections: CollectionHistory,
@@ -79,7 +79,7 @@ pub struct CulpritCurves {
 }
 
 impl History {
-    pub fn new(description: Description) -> Self {
+    pub fn new(description: Rc<Description>) -> Self {
         let (coverage, sizes, collections, heap, heap_calls, bursts) = Default::default();
         let (mappings, faults, containers, routes, last_heap_sites, stacks) = Default::default();
         Self {
@@ -113,7 +113,7 @@ impl History {
     pub(super) fn record(&mut self, now: Moment, observation: &Observation) {
         let window = self.window();
         match observation {
-            Observation::Described(description) => self.description = (**description).clone(),
+            Observation::Described(description) => self.description = description.clone(),
             Observation::Coverage(coverage) => self.cover(*coverage),
             &Observation::Size { bytes, whole_bytes, open_files } => {
                 self.whole_bytes = whole_bytes.unwrap_or(bytes);

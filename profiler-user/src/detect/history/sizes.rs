@@ -22,7 +22,6 @@ pub struct Sizes {
     /// From when its open files first grew. Those of most processes never do.
     pub file_levels: Option<Levels>,
     memory: Curve,
-    floors: Curve,
     memory_trend: Trend,
     file_trend: Trend,
     /// Over the shortest span that shows any, beyond what a cycle explains.
@@ -56,7 +55,6 @@ impl Sizes {
         }
         self.is_long_due = self.levels.push(now, bytes as f64, window);
         if self.is_long_due {
-            self.floors = self.levels.floors();
             self.long = self.judge_long(now, window);
         }
 
@@ -73,8 +71,7 @@ impl Sizes {
         self.early_growth =
             growth.or_else(|| has_begun.then(|| in_window(&recent)).flatten()).or(long_early);
         self.growth = growth;
-        let since =
-            |growth: Growth| (now, Moment(now.0.saturating_sub(growth.span.as_nanos() as u64)));
+        let since = |growth: Growth| (now, now - growth.span);
         self.growing_since = self.growth.map(|growth| self.growing_since.unwrap_or(since(growth)));
     }
 
@@ -82,10 +79,16 @@ impl Sizes {
         self.levels.is_cycle(now, bytes_per_sec * span.as_secs_f64(), span)
     }
 
+    /// Its floor over each span beyond the window that its history covers, shortest first.
+    fn long_floors(&self, window: Duration) -> impl Iterator<Item = (Duration, Curve)> {
+        let floors = self.levels.floors();
+        long_spans(window)
+            .map_while(move |span| floors.covers(span).then(|| (span, floors.latest(span))))
+    }
+
     fn judge_long(&self, now: Moment, window: Duration) -> [Option<Growth>; 2] {
         let (least, mut early) = (least_long_growth(self.memory.last()), None);
-        for span in long_spans(window).take_while(|&span| self.floors.covers(span)) {
-            let curve = self.floors.latest(span);
+        for (span, curve) in self.long_floors(window) {
             // Two rises are worth a closer look, and three a verdict.
             let (is_sure, is_likely) =
                 (curve.floor_rises::<4>(least), curve.floor_rises::<3>(least / 2.0));
@@ -106,8 +109,7 @@ impl Sizes {
 
     /// Whether its floor has risen steadily by this much, over any span longer than a window.
     pub fn has_risen_by(&self, bytes: f64, window: Duration) -> bool {
-        let mut spans = long_spans(window).take_while(|&span| self.floors.covers(span));
-        spans.any(|span| self.floors.latest(span).floor_rises::<4>(bytes))
+        self.long_floors(window).any(|(_, floor)| floor.floor_rises::<4>(bytes))
     }
 
     /// Whether its floor has risen by this much, and in each third, over one of these spans.
@@ -117,9 +119,8 @@ impl Sizes {
         spans: RangeInclusive<Duration>,
         window: Duration,
     ) -> bool {
-        long_spans(window)
-            .filter(|span| spans.contains(span) && self.floors.covers(*span))
-            .any(|span| self.floors.latest(span).floor_rises::<3>(bytes))
+        self.long_floors(window)
+            .any(|(span, floor)| spans.contains(&span) && floor.floor_rises::<3>(bytes))
     }
 
     pub fn memory(&self) -> &Curve {
@@ -128,7 +129,7 @@ impl Sizes {
 
     /// Its size over a span of any length.
     pub fn over(&self, span: Duration, window: Duration) -> Curve {
-        if span <= window { self.memory.latest(span) } else { self.floors.latest(span) }
+        if span <= window { self.memory.latest(span) } else { self.levels.floors().latest(span) }
     }
 
     pub fn open_files(&self) -> Curve {

@@ -86,8 +86,7 @@ impl Run {
             Observation::Named { site: SiteId(site), stack: Rc::new(stack) }
         });
         let mut run = Self { detector: Detector::default(), findings: Vec::new() };
-        let first =
-            [Observation::Described(Box::new(description)), Observation::Coverage(coverage)];
+        let first = [Observation::Described(description.into()), Observation::Coverage(coverage)];
         run.step(0.0, first.into_iter().chain(named));
         run
     }

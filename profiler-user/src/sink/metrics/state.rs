@@ -89,7 +89,7 @@ pub struct Calls {
 
 #[derive(Default)]
 pub struct State {
-    pub services: BTreeMap<ServiceKey, Service>,
+    pub services: BTreeMap<Arc<ServiceKey>, Service>,
     /// By path, with the rounds of reports that have passed without it.
     pub cgroups: BTreeMap<String, (Cgroup, u32)>,
     /// The latest gauges, with the counts summed since the start.
@@ -100,7 +100,7 @@ pub struct State {
     pub page: Option<Arc<str>>,
     pub interval: Duration,
     pub window: Duration,
-    service_keys: HashMap<String, ServiceKey>,
+    service_keys: HashMap<String, Arc<ServiceKey>>,
     syscall_series: usize,
 }
 
@@ -113,7 +113,9 @@ impl State {
         if let Some(process) = body.process().filter(|_| notable)
             && self.services.len() < MAX_SERVICES + RESERVED_SERVICES
         {
-            self.services.entry(ServiceKey::of(process)).or_insert_with(|| Service::new(now));
+            self.services
+                .entry(ServiceKey::of(process).into())
+                .or_insert_with(|| Service::new(now));
         }
         match body {
             Body::Start(_) => self.last_heartbeat = Some(now),
@@ -150,11 +152,16 @@ impl State {
     }
 
     /// Finds a process's service, and moves its gauges there if its name or unit has changed.
-    fn assign_service(&mut self, process: &Process, now: Instant) -> ServiceKey {
+    fn assign_service(&mut self, process: &Process, now: Instant) -> Arc<ServiceKey> {
         let mut key = ServiceKey::of(process);
         if self.services.len() >= MAX_SERVICES && !self.services.contains_key(&key) {
             key = ServiceKey { comm: OTHER.into(), ..ServiceKey::default() };
         }
+        // All processes of a service share one copy.
+        let key = match self.services.get_key_value(&key) {
+            Some((shared, _)) => shared.clone(),
+            None => Arc::new(key),
+        };
         let old_key =
             self.service_keys.get_mut(&process.process_key).filter(|known| **known != key);
         let moved = old_key.and_then(|known| {
