@@ -2,6 +2,9 @@
 //! does worse than `scores.txt` says.
 
 // memtide has no library, so the detector and its data are compiled here too, and optimised.
+#[allow(dead_code)]
+#[path = "../../profiler-user/src/control/budget.rs"]
+mod budget;
 #[allow(dead_code, unused_imports)]
 #[path = "../../profiler-user/src/detect/mod.rs"]
 mod detect;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::budget;
 use crate::host::moment;
 use crate::model::ids::{BlockId, Moment, SiteId};
 use crate::model::observation::{Burst, Holding, OLD_AGE_WINDOWS, Observation, Source, Survivor};
@@ -14,7 +15,7 @@ use crate::site::{Lifetime, Site, poisson};
 
 /// As the default budget makes them in a busy program.
 const BURST_SECONDS: f64 = 0.05;
-const BURST_GAPS: (f64, f64) = (2.0, 3.0);
+const BUDGET_PERCENT: f64 = 5.0;
 const BURST_COST: Duration = Duration::from_millis(30);
 
 pub struct Probes {
@@ -23,6 +24,7 @@ pub struct Probes {
     /// `None` while they stay attached.
     next_burst: Option<f64>,
     slowdown: f64,
+    window: Duration,
     old_age: f64,
     /// For each site.
     samples: Vec<Samples>,
@@ -47,6 +49,7 @@ impl Probes {
             sample_bytes: sample_bytes as f64,
             next_burst: service.is_busy.then_some(time),
             slowdown: service.slowdown,
+            window,
             old_age: window.as_secs_f64() * OLD_AGE_WINDOWS,
             samples: vec![Samples::default(); service.sites.len()],
             survivors: BinaryHeap::new(),
@@ -75,8 +78,6 @@ impl Probes {
         let mut observations = Vec::new();
         while let Some(start) = self.next_burst.filter(|start| start + BURST_SECONDS <= to) {
             observations.push(self.burst(start, changes, random));
-            self.next_burst =
-                Some(start + BURST_GAPS.0 + random.f64() * (BURST_GAPS.1 - BURST_GAPS.0));
         }
         if self.is_unbroken() {
             let sites = changes.iter().enumerate().filter_map(|(index, &(site, made, gained))| {
@@ -152,11 +153,12 @@ impl Probes {
             }
         }
         let (span, net_blocks) = (moment(start)..moment(end), net_blocks as i64);
-        Observation::BurstEnded {
-            burst: Burst { span, cost: BURST_COST, cpu: None, net_blocks },
-            born,
-            freed,
-            changed,
-        }
+        let burst = Burst { span, cost: BURST_COST, cpu: None, net_blocks };
+        // The rest after so heavy a burst outlasts the wait for its budget.
+        let rested_at = burst.span.end + budget::rest(&burst, self.window);
+        let allowance = budget::allowance(BUDGET_PERCENT, false);
+        let next = budget::next_burst(rested_at, allowance, random.f64());
+        self.next_burst = Some((next - Moment(0)).as_secs_f64());
+        Observation::BurstEnded { burst, born, freed, changed }
     }
 }
