@@ -51,6 +51,8 @@ crate::layout! {
         pub credit_ns: u64,
         /// When the cost so far will have been paid for. The probes write it.
         pub paid_at_ns: u64,
+        /// The last time at which nothing was owed. The probes write it.
+        pub owes_since_ns: u64,
     }
 
     /// The terms of one attachment of heap probes to a process.

@@ -398,7 +398,7 @@ fn count(thread: &mut Thread, plan: &mut HeapPlan, kind: u8, calls: u64, bytes: 
 #[inline(always)]
 fn charge(budget: &mut Budget, cost_ns: u64, now_ns: u64) -> bool {
     if budget.paid_at_ns < now_ns {
-        budget.paid_at_ns = now_ns;
+        (budget.paid_at_ns, budget.owes_since_ns) = (now_ns, now_ns);
     }
     atomic::add(&mut budget.paid_at_ns, cost_ns * budget.stretch) > now_ns + budget.credit_ns
 }

@@ -155,7 +155,8 @@ impl Probes {
         let (span, net_blocks) = (moment(start)..moment(end), net_blocks as i64);
         let burst = Burst { span, cost: BURST_COST, cpu: None, net_blocks };
         // The rest after so heavy a burst outlasts the wait for its budget.
-        let rested_at = burst.span.end + budget::rest(&burst, self.window);
+        let rest = budget::rest(burst.span.end - burst.span.start, burst.cost, self.window);
+        let rested_at = burst.span.end + rest;
         let allowance = budget::allowance(BUDGET_PERCENT, false);
         let next = budget::next_burst(rested_at, allowance, random.f64());
         self.next_burst = Some((next - Moment(0)).as_secs_f64());

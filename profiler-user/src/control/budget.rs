@@ -7,7 +7,6 @@
 use std::time::Duration;
 
 use crate::model::ids::Moment;
-use crate::model::observation::Burst;
 use crate::model::plan::Allowance;
 
 /// What setting and removing breakpoints costs the target, which no probe can count.
@@ -31,11 +30,10 @@ pub fn allowance(percent: f64, detaches_slowly: bool) -> Allowance {
     }
 }
 
-/// The least pause after a burst, for the sake of the target's latency.
-pub fn rest(burst: &Burst, window: Duration) -> Duration {
-    let length = burst.span.end - burst.span.start;
+/// The least pause after a burst of this length and cost, for the sake of the target's latency.
+pub fn rest(length: Duration, cost: Duration, window: Duration) -> Duration {
     let share = HEAVY_TIME_SHARE.max(BURST_TIME_PER_WINDOW.div_duration_f64(window));
-    if burst.cost >= length.mul_f64(HEAVY_SHARE) {
+    if cost >= length.mul_f64(HEAVY_SHARE) {
         length.div_f64(share).min(window / 8)
     } else {
         Duration::ZERO
@@ -60,8 +58,8 @@ mod tests {
     #[test]
     fn heavy_bursts_take_under_one_percent_of_a_long_window() {
         let pause = |cost_ms, window_s| {
-            let (span, cost) = (Moment(0)..Moment(80_000_000), Duration::from_millis(cost_ms));
-            rest(&Burst { span, cost, cpu: None, net_blocks: 0 }, Duration::from_secs(window_s))
+            let [length, cost] = [80, cost_ms].map(Duration::from_millis);
+            rest(length, cost, Duration::from_secs(window_s))
         };
         assert_eq!(
             [pause(50, 300), pause(50, 15), pause(5, 300)].map(|it| it.as_millis()),

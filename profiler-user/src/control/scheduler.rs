@@ -147,9 +147,13 @@ impl Scheduler {
             }
             Progress::Detached(detachment) => {
                 let (burst, allowance) = (attachment.burst(detachment), attachment.terms.allowance);
-                let Detachment { stopped, paid_at, .. } = detachment;
-                let rested_at = stopped + budget::rest(&burst, attachment.window);
+                let (Detachment { stopped, paid_at, owes_since, .. }, window) =
+                    (detachment, attachment.window);
                 let next_burst = allowance.map_or(stopped, |allowance| {
+                    // Probes may wait for long in an idle server, and be heavy once its load comes.
+                    let length = stopped - owes_since.max(burst.span.start);
+                    let cost = (paid_at - owes_since) / allowance.stretch;
+                    let rested_at = stopped + budget::rest(length, cost, window);
                     budget::next_burst(paid_at.max(rested_at), allowance, self.random.f64())
                 });
                 let probes = self.processes.entry(process).or_default();
@@ -290,7 +294,7 @@ impl Attachment {
         self.children.first().filter(|_| !self.is_ending).map(|&(_, deadline)| deadline)
     }
 
-    fn burst(&self, Detachment { stopped, paid_at, cpu, net_blocks }: Detachment) -> Burst {
+    fn burst(&self, Detachment { stopped, paid_at, cpu, net_blocks, .. }: Detachment) -> Burst {
         let start = self.live.filter(|&live| stopped - live > SHORTEST_BURST).unwrap_or(self.began);
         let cost = (self.terms.allowance)
             .map_or(Duration::ZERO, |allowance| (paid_at - self.began) / allowance.stretch);
@@ -324,7 +328,8 @@ mod tests {
     }
 
     fn detached(scheduler: &mut Scheduler, process: ProcessId, stopped: Moment, paid_at: Moment) {
-        let detachment = Detachment { stopped, paid_at, cpu: None, net_blocks: 0 };
+        let detachment =
+            Detachment { stopped, paid_at, owes_since: stopped, cpu: None, net_blocks: 0 };
         scheduler.take_progress(stopped, process, Progress::Detached(detachment));
     }
 
@@ -366,6 +371,21 @@ mod tests {
         assert_eq!(steps(&mut scheduler, at(3000)), ["detached 1"]);
         let wake = scheduler.next_wake().unwrap();
         assert_eq!(steps(&mut scheduler, wake), ["begin 1"]);
+    }
+
+    #[test]
+    fn a_heavy_burst_is_followed_by_the_same_rest_however_long_the_process_was_idle_before() {
+        let rest_after = |idle| {
+            let mut scheduler = Scheduler::new(20.0, 1);
+            attach(&mut scheduler, ONE, Some(5.0));
+            steps(&mut scheduler, at(0));
+            let [owes_since, stopped, paid_at] = [0, 180, 2400].map(|it| at(idle + it));
+            let detachment = Detachment { stopped, paid_at, owes_since, cpu: None, net_blocks: 0 };
+            scheduler.take_progress(stopped, ONE, Progress::Detached(detachment));
+            attach(&mut scheduler, ONE, Some(5.0));
+            scheduler.next_wake().unwrap() - stopped
+        };
+        assert_eq!(rest_after(10_000), rest_after(0));
     }
 
     #[test]

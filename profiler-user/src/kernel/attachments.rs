@@ -33,6 +33,8 @@ pub struct Detachment {
     pub stopped: Moment,
     /// When their cost is within the budget again.
     pub paid_at: Moment,
+    /// From when it has run ahead of the budget's rate without a break.
+    pub owes_since: Moment,
     /// The CPU time that the process used under them.
     pub cpu: Option<Duration>,
     /// Allocations less frees, while the budget lasted.
@@ -167,7 +169,7 @@ impl Drop for Attachments {
 }
 
 fn budget(Allowance { stretch, burst }: Allowance) -> Budget {
-    Budget { stretch: stretch.into(), credit_ns: nanos(burst * stretch), paid_at_ns: 0 }
+    Budget { stretch: stretch.into(), credit_ns: nanos(burst * stretch), ..Budget::ZERO }
 }
 
 fn release(attachment: Arc<Attachment>) {
@@ -226,9 +228,10 @@ impl Drop for Attachment {
 
         let process = self.subject.process.0;
         let plan = self.plans.get(&process).unwrap_or(HeapPlan::ZERO);
-        let (paid_at, net_blocks) = (Moment(plan.budget.paid_at_ns), plan.net_blocks as i64);
+        let [paid_at, owes_since] = [plan.budget.paid_at_ns, plan.budget.owes_since_ns].map(Moment);
+        let net_blocks = plan.net_blocks as i64;
         self.plans.remove(&process);
         let (stopped, cpu) = self.stop();
-        self.tell(Progress::Detached(Detachment { stopped, paid_at, cpu, net_blocks }));
+        self.tell(Progress::Detached(Detachment { stopped, paid_at, owes_since, cpu, net_blocks }));
     }
 }
