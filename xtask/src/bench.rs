@@ -67,10 +67,9 @@ pub fn run(options: &Options) -> Result<()> {
     host::install_packages(PACKAGES)?;
     bench.env("MEMTIDE_CACHE", host::cache()?);
     bench.env("MEMTIDE_INTERPRETERS", crate::test::install_interpreters()?);
-    if env::var_os("MEMTIDE_BIN").is_none() {
+    if host::given_binary().is_none() {
         host::run(host::cargo().args(["build", "--locked", "--release", "--package=memtide"]))?;
-        let target = env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into());
-        bench.env("MEMTIDE_BIN", host::root().join(target).join("release/memtide"));
+        bench.env("MEMTIDE_BIN", host::target().join("release/memtide"));
     }
     if env::var_os("BCC_KERNEL_SOURCE").is_none() {
         bench.env("BCC_KERNEL_SOURCE", kernel_headers()?);

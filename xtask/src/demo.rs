@@ -1,6 +1,5 @@
 //! Builds memtide and runs it: on a bundled leaking program, or as the user says.
 
-use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -15,7 +14,7 @@ const LEAK_FOUND: i32 = 3;
 
 pub fn demo() -> Result<()> {
     let folder = host::target().join("demo");
-    let given = env::var_os("MEMTIDE_BIN").map(PathBuf::from);
+    let given = host::given_binary();
     if given.is_none() {
         eprintln!(
             "Building memtide and its libraries, unoptimised. The first time takes a few minutes."

@@ -16,6 +16,11 @@ pub fn target() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
+/// The memtide to use in place of one that is built here.
+pub fn given_binary() -> Option<PathBuf> {
+    env::var_os("MEMTIDE_BIN").map(PathBuf::from)
+}
+
 /// Where downloaded and built tools are kept, outside any one checkout.
 pub fn cache() -> Result<PathBuf> {
     let home = || env::home_dir().map(|home| home.join(".cache"));

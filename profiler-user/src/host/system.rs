@@ -73,7 +73,8 @@ pub fn limit_heap_slack() {
 }
 
 /// For the end of work that is done once. Lets go of freed heap, and of the program's pages: those
-/// that are still used come back from the page cache, and the rest do not.
+/// that are still used come back from the page cache, and the rest do not. A debugger's
+/// breakpoints go with them.
 pub fn release_setup() {
     trim_heap();
     unsafe extern "C" {

@@ -4,7 +4,7 @@ mod guest;
 mod parts;
 
 use std::path::{Path, PathBuf};
-use std::{env, thread};
+use std::thread;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -99,8 +99,8 @@ fn script(tests: &Path, groups: &[&[&str]]) -> String {
 
 /// `MEMTIDE_BIN`, or else the debug build.
 fn binary() -> Result<PathBuf> {
-    if let Some(given) = env::var_os("MEMTIDE_BIN") {
-        return Ok(given.into());
+    if let Some(given) = host::given_binary() {
+        return Ok(given);
     }
     host::run(host::cargo().args(["build", "--locked", "--workspace", "--bin=memtide"]))?;
     Ok(host::target().join("debug/memtide"))
