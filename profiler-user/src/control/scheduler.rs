@@ -375,7 +375,7 @@ mod tests {
 
     #[test]
     fn a_heavy_burst_is_followed_by_the_same_rest_however_long_the_process_was_idle_before() {
-        let rest_after = |idle| {
+        let rest_after = |idle: u64| {
             let mut scheduler = Scheduler::new(20.0, 1);
             attach(&mut scheduler, ONE, Some(5.0));
             steps(&mut scheduler, at(0));
